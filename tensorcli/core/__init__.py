@@ -1,0 +1,1 @@
+"""Tensors, regions, passes and storage: what every other layer stands on."""

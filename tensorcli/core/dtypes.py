@@ -1,0 +1,89 @@
+"""The element types that tensors may have."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensorcli.core.errors import Error, suggestion
+
+DType: TypeAlias = np.dtype[Any]
+
+BOOL: DType = np.dtype(bool)
+INT32: DType = np.dtype("i4")
+INT64: DType = np.dtype("i8")
+UINT64: DType = np.dtype("u8")
+FLOAT32: DType = np.dtype("f4")
+FLOAT64: DType = np.dtype("f8")
+
+NUMPY_NAMES = (
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float16", "float32", "float64", "complex64", "complex128"),
+)
+ML_NAMES = ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
+ALIASES = {"int": "int64", "float": "float64", "complex": "complex128", "bool_": "bool", "float8": "float8_e4m3fn"}
+NAMES = (*NUMPY_NAMES, *ML_NAMES, *ALIASES)
+
+
+class NotNumeric(Error):
+    """A file's member is something other than a tensor of numbers."""
+
+
+def named(name: str) -> DType:
+    name = ALIASES.get(name, name)
+    if name in ML_NAMES:
+        import ml_dtypes
+
+        scalar: type[np.generic] = getattr(ml_dtypes, name)
+        return np.dtype(scalar)
+    if name not in NUMPY_NAMES:
+        raise Error(f"unknown dtype {name}{suggestion(name, NAMES) or '; use one of ' + ', '.join(NAMES)}")
+    return np.dtype(name)
+
+
+def is_ml(dtype: DType) -> bool:
+    """Whether this is bfloat16 or a float8, which NumPy and most formats lack."""
+    return dtype.type.__module__ == "ml_dtypes"
+
+
+def kind(dtype: DType) -> str:
+    """NumPy's kind letter, with `f` for every float."""
+    return "f" if is_ml(dtype) else dtype.kind
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "biu"
+
+
+def is_narrow(dtype: DType) -> bool:
+    """Whether this is a float too small to compute in."""
+    return dtype.itemsize < 4 and kind(dtype) == "f"
+
+
+def widened(dtype: DType) -> DType:
+    return FLOAT32 if is_narrow(dtype) else dtype
+
+
+def limits(dtype: DType) -> tuple[int, int]:
+    """The least and greatest value of an integer type."""
+    if dtype == BOOL:
+        return 0, 1
+    info = np.iinfo(dtype)
+    return info.min, info.max
+
+
+def native(stored: DType) -> DType:
+    """The dtype in which elements stored as `stored` are handled. Refuses all but numbers."""
+    if is_ml(stored):
+        return stored
+    if stored.name in NUMPY_NAMES:
+        return np.dtype(stored.name)
+    holds = {
+        "S": "text",
+        "U": "text",
+        "T": "text",
+        "O": "pickled Python objects",
+        "M": "dates",
+        "m": "time spans",
+        "V": "records" if stored.names else "raw bytes",
+    }.get(stored.kind, "long doubles, whose layout depends on the machine")
+    raise NotNumeric(f"holds {holds}, not numbers that tensorcli reads")

@@ -1,0 +1,158 @@
+"""Bytes by offset: from files, which any thread may read and write, and from pipes."""
+
+import errno
+import io
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import IO
+
+from tensorcli.core.errors import Named, about, size_text
+
+COPY_BYTES = 1 << 20
+
+
+class Bytes(ABC):
+    name: str
+
+    @abstractmethod
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        """Fill all of `buffer`, or fail."""
+
+    def read_runs(self, buffer: memoryview, offsets: Iterable[int], run: int) -> None:
+        """Fill `buffer` with `run` bytes from each offset."""
+        for index, offset in enumerate(offsets):
+            self.read_into(buffer[index * run : (index + 1) * run], offset)
+
+    def read(self, offset: int, size: int) -> bytearray:
+        data = bytearray(size)
+        self.read_into(memoryview(data), offset)
+        return data
+
+    def pieces(self, start: int, stop: int) -> Iterator[bytearray]:
+        for offset in range(start, stop, COPY_BYTES):
+            yield self.read(offset, min(COPY_BYTES, stop - offset))
+
+    def cut_short(self) -> Named:
+        return Named(f"{self.name}: is cut short: it ends before its last element")
+
+
+class File(Bytes):
+    """An open file. Positional calls need no lock and, unlike a memory map, cannot raise SIGBUS."""
+
+    def __init__(self, handle: IO[bytes], name: str, path: str | None = None) -> None:
+        self.handle, self.fd, self.name = handle, handle.fileno(), name
+        self.path = path  # None for a scratch file, which has no name in any folder
+
+    def __del__(self) -> None:
+        self.handle.close()
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self.fd).st_size
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        try:
+            while buffer:
+                if not (count := os.preadv(self.fd, [buffer], offset)):
+                    raise self.cut_short()
+                buffer, offset = buffer[count:], offset + count
+        except OSError as error:
+            raise Named(f"{self.name}: {error.strerror}") from error
+
+    def write(self, data: bytes | bytearray | memoryview, offset: int) -> None:
+        data = memoryview(data)
+        try:
+            while data:
+                count = os.pwrite(self.fd, data, offset)
+                data, offset = data[count:], offset + count
+        except OSError as error:
+            raise Named(f"{self.name}: {error.strerror}") from error
+
+    def copy_from(self, source: "File", start: int, size: int, offset: int) -> None:
+        """Copy inside the kernel, which shares the blocks instead where the file system can."""
+        with suppress(OSError, AttributeError):  # the plain copy below takes over, and reports any real failure
+            while size and (count := os.copy_file_range(source.fd, self.fd, min(size, 1 << 28), start, offset)):
+                start, size, offset = start + count, size - count, offset + count
+        for piece in source.pieces(start, start + size):
+            self.write(piece, offset)
+            offset += len(piece)
+
+    def require_space(self, size: int) -> None:
+        disk = os.fstatvfs(self.fd)
+        free = (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) * disk.f_frsize
+        if disk.f_blocks and size > free:
+            raise Named(f"{self.name}: needs {size_text(size)}, but the disk has {size_text(free)} free")
+
+    def reserve(self, offset: int, size: int) -> None:
+        """Claim disk space now: a full disk then shows before the work, and writing takes half the time."""
+        with about(self.name):
+            self.require_space(size)
+            if size >= COPY_BYTES and hasattr(os, "posix_fallocate"):
+                try:
+                    os.posix_fallocate(self.fd, offset, size)
+                except OSError as error:
+                    if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
+                        raise
+
+
+class Stream(Bytes):
+    """Bytes that come once and in order, unless `spool` is called before they are read."""
+
+    def __init__(self, handle: io.BufferedIOBase, name: str, scratch: Callable[[], File]) -> None:
+        self.handle, self.name, self.scratch = handle, name, scratch
+        self.position = 0
+        self.spooled: File | None = None
+        self.end: int | None = None  # where the stream must end, once a header has said so
+
+    def take(self, size: int) -> bytes:
+        """The next `size` bytes, or fewer at the end."""
+        with about(self.name):
+            data = self.handle.read(size)
+        self.position += len(data)
+        return data
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        if self.spooled:
+            self.spooled.read_into(buffer, offset)
+            return
+        if offset < self.position:
+            raise AssertionError("a stream was read out of order")
+        self._skip_to(offset)
+        with about(self.name):
+            if self.handle.readinto(buffer) < len(buffer):
+                raise self.cut_short()
+        self.position += len(buffer)
+
+    def spool(self, head: bytes = b"") -> File:
+        """Copy the rest to a scratch file, at the same offsets. `head` is what was taken before."""
+        if not self.spooled:
+            file = self.scratch()
+            file.write(head, 0)
+            while data := self.take(COPY_BYTES):
+                file.write(data, self.position - len(data))
+            file.name, self.spooled = self.name, file
+            self.finish()
+        return self.spooled
+
+    def finish(self) -> None:
+        """Read to the end, so that a failure of the writer, or a bad checksum, fails this command too."""
+        if self.end is None:
+            return
+        self._skip_to(self.end)
+        if self.position > self.end or self.take(1):
+            raise Named(f"{self.name}: has more data after its first array; send one array at a time")
+
+    def _skip_to(self, offset: int) -> None:
+        while self.position < offset:
+            if not self.take(min(COPY_BYTES, offset - self.position)):
+                raise self.cut_short()
+
+
+def widen_pipe(fd: int) -> None:
+    """Let a pipe hold a whole block, so that its two ends seldom wait for each other."""
+    import fcntl
+
+    with suppress(OSError, AttributeError):
+        fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, COPY_BYTES)

@@ -1,0 +1,21 @@
+"""A pass is a kernel mapped over tasks. A runner decides where that happens."""
+
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Pass(Generic[Result]):
+    kernel: Callable[[Any], Result]
+    tasks: Iterable[Any]  # drawn in order on the calling thread, so it may read from a pipe
+    count: int
+    task_bytes: int  # the most memory that one task takes
+    holds_gil: bool = False  # threads would not help; the kernel, tasks and results can be pickled
+
+
+class Runner(Protocol):
+    def run(self, work: Pass[Result]) -> Generator[Result, None, None]:
+        """Yield each task's result in order, with a bounded number in flight."""

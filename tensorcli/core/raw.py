@@ -1,0 +1,107 @@
+"""Tensors whose elements lie uncompressed at fixed strides in a run of bytes."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from tensorcli.core import dtypes
+from tensorcli.core.dtypes import DType
+from tensorcli.core.files import Bytes, File, Stream
+from tensorcli.core.regions import Region, Shape, shape_of
+from tensorcli.core.tensor import Array, Sink, Tensor, as_bytes
+
+# Reading through a gap of this many bytes costs about as much as one more call.
+GAP_BYTES = 16 << 10
+# The most that is read at once, gaps included, for a strided region.
+SPAN_BYTES = 1 << 20
+
+
+def dense_strides(shape: Shape, itemsize: int) -> Shape:
+    return tuple(itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def contiguous_runs(shape: Shape, strides: Shape, itemsize: int, offset: int) -> tuple[list[int], int]:
+    """Where each unbroken run of a strided block starts, and their length in bytes."""
+    run, rank = itemsize, len(shape)
+    while rank and (shape[rank - 1] == 1 or strides[rank - 1] == run):
+        rank -= 1
+        run *= shape[rank]
+    offsets = [offset]
+    for length, stride in zip(shape[:rank], strides, strict=False):
+        offsets = [start for outer in offsets for start in range(outer, outer + length * stride, stride)]
+    return offsets, run
+
+
+class Raw(Tensor):
+    """`strides` are for a field of a record; by default the elements lie side by side."""
+
+    def __init__(
+        self, source: Bytes, offset: int, shape: Shape, stored: DType, fortran: bool = False, strides: Shape = ()
+    ) -> None:
+        self.source, self.offset, self.shape, self.stored = source, offset, shape, stored
+        self.dtype = dtypes.native(stored)
+        dense = dense_strides(shape[::-1], stored.itemsize)[::-1] if fortran else dense_strides(shape, stored.itemsize)
+        self.strides = strides or dense
+        self.order: tuple[int, ...] = tuple(sorted(range(len(shape)), key=lambda axis: -self.strides[axis]))
+
+    @property
+    def stream(self) -> Stream | None:
+        return self.source if isinstance(self.source, Stream) and not self.source.spooled else None
+
+    def reshaped(self, shape: Shape) -> Tensor | None:
+        row_major = self.strides == dense_strides(self.shape, self.stored.itemsize)
+        return Raw(self.source, self.offset, shape, self.stored) if row_major else None
+
+    def read(self, region: Region) -> Array:
+        block = np.empty([len(region[axis]) for axis in self.order], self.stored)
+        if block.size:
+            self._fill(block, self._start(region), tuple(self.strides[axis] * region[axis].step for axis in self.order))
+        if self.dtype == dtypes.BOOL:
+            np.not_equal(block.view(np.uint8), 0, out=block)  # some writers use other bytes than 1 for true
+        block = block.astype(self.dtype, copy=False)
+        return block.transpose([self.order.index(axis) for axis in range(block.ndim)])
+
+    def _start(self, region: Region) -> int:
+        return self.offset + sum(axis.start * stride for axis, stride in zip(region, self.strides, strict=True))
+
+    def _fill(self, block: Array, offset: int, strides: Shape) -> None:
+        span, gaps = block.itemsize, []
+        for length, stride in zip(block.shape[::-1], strides[::-1], strict=True):
+            if length > 1 and stride > span:
+                gaps.append(stride - span)
+            span += (length - 1) * stride
+        if all(gap > GAP_BYTES for gap in gaps):
+            self.source.read_runs(as_bytes(block), *contiguous_runs(block.shape, strides, block.itemsize, offset))
+        elif span <= SPAN_BYTES and max(gaps) <= GAP_BYTES:
+            spanned = np.empty(span, np.uint8)
+            self.source.read_into(spanned.data, offset)
+            block[...] = np.ndarray(block.shape, block.dtype, spanned, strides=strides)
+        elif len(block) == 1:
+            self._fill(block[0], offset, strides[1:])
+        else:
+            half = len(block) // 2
+            self._fill(block[:half], offset, strides)
+            self._fill(block[half:], offset + half * strides[0], strides)
+
+
+class RawFile(Raw, Sink):
+    """A row-major tensor in a file, which workers write their own blocks into."""
+
+    def __init__(self, file: File, offset: int, shape: Shape, dtype: DType) -> None:
+        super().__init__(file, offset, shape, dtype)
+        self.file = file
+
+    def read_pieces(self, lane: Region, pieces: Sequence[range]) -> Array:
+        joined, itemsize = np.empty(sum(map(len, pieces)), self.dtype), self.dtype.itemsize
+        room, start = as_bytes(joined), self._start((*lane, range(1)))
+        for piece in pieces:
+            self.file.read_into(room[: len(piece) * itemsize], start + piece.start * itemsize)
+            room = room[len(piece) * itemsize :]
+        return joined
+
+    def write(self, region: Region, block: Array) -> None:
+        data = as_bytes(block)
+        offsets, run = contiguous_runs(shape_of(region), self.strides, self.dtype.itemsize, self._start(region))
+        for index, offset in enumerate(offsets):
+            self.file.write(data[index * run : (index + 1) * run], offset)

@@ -1,0 +1,289 @@
+"""Tensors that store only some entries. Every axis but the last counts as rows of one tall matrix."""
+
+import threading
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorcli.core import dtypes
+from tensorcli.core.dtypes import BOOL, INT64
+from tensorcli.core.errors import Error, about
+from tensorcli.core.regions import Region, Shape, shape_of
+from tensorcli.core.tensor import Array, Tensor
+
+# How many row pointers or positions are read at once, to find where rows lie.
+INDEX_STEP = 1 << 16
+
+
+class Entries(NamedTuple):
+    """The entries of some rows, in row-major order and each place once. Rows without any may be left out."""
+
+    rows: Array
+    pointers: Array  # where each row starts among the entries, and where the last one ends
+    cols: Array
+    values: Array
+
+    def each_row(self, per_row: Array) -> Array:
+        """One figure for each row, repeated for each of its entries."""
+        return np.repeat(per_row, self.pointers[1:] - self.pointers[:-1])
+
+    def positions(self, width: int) -> Array:
+        """Each entry's row-major position."""
+        positions = self.each_row(self.rows * width)
+        positions += self.cols
+        return positions
+
+    def filtered(self, keep: Array) -> "Entries":
+        if keep.all():
+            return self
+        kept = np.flatnonzero(keep)
+        cols, values = self.cols.take(kept, mode="wrap"), self.values.take(kept, mode="wrap")
+        return Entries(self.rows, np.searchsorted(kept, self.pointers), cols, values)
+
+    def cropped(self, shape: Shape, region: Region, new_shape: Shape) -> "Entries":
+        """The entries at the rising positions of `region`, numbered as in a tensor of `new_shape`."""
+        rows, inside = np.zeros_like(self.rows), np.ones(len(self.rows), bool)
+        for axis, positions in enumerate(region[:-1]):
+            index, among = _rank_in(positions, self.rows // prod(shape[axis + 1 : -1]) % shape[axis])
+            rows, inside = rows * new_shape[axis] + index, inside & among
+        cols, keep = self.cols, None if inside.all() else self.each_row(inside)
+        if region[-1].start or region[-1].step > 1 or region[-1].stop < shape[-1]:
+            cols, among = _rank_in(region[-1], cols)
+            keep = among if keep is None else keep & among
+        kept = self._replace(cols=cols) if keep is None else self._replace(cols=cols).filtered(keep)
+        return kept._replace(rows=rows[inside], pointers=np.append(kept.pointers[:-1][inside], len(kept.cols)))
+
+
+def _rank_in(positions: range, numbers: Array) -> tuple[Array, Array]:
+    """Each number's index among rising `positions`, and whether it is one of them."""
+    among = numbers < positions.stop
+    if positions.start or positions.step > 1:
+        offsets = numbers.astype(INT64) - positions.start
+        numbers = offsets // positions.step
+        among &= (offsets >= 0) & (numbers * positions.step == offsets)
+    return numbers, among
+
+
+def segment_starts(keys: Array) -> Array:
+    """Where each stretch of equal keys begins."""
+    return np.flatnonzero(np.concatenate([[len(keys) > 0], keys[1:] != keys[:-1]]))
+
+
+def from_positions(positions: Array, values: Array, width: int) -> Entries:
+    """Entries from row-major positions that do not fall. Those at one position add up."""
+    if (positions[1:] == positions[:-1]).any():
+        starts = segment_starts(positions)
+        positions, values = positions[starts], _sums(values, starts)
+    rows = positions // max(width, 1)
+    starts = segment_starts(rows)
+    return Entries(rows[starts], np.append(starts, len(rows)), positions - rows * width, values)
+
+
+def _sums(values: Array, starts: Array) -> Array:
+    if values.dtype == BOOL:
+        return np.logical_or.reduceat(values, starts)
+    wide = np.result_type(dtypes.widened(values.dtype), np.float64)
+    estimates = np.add.reduceat(values.astype(wide), starts)
+    if dtypes.is_integer(values.dtype):
+        sums = np.add.reduceat(values, starts, dtype=values.dtype)
+        lost = np.abs(sums - estimates) > 2.0 ** (8 * values.itemsize - 2)
+    else:
+        sums = estimates.astype(values.dtype)
+        lost = np.isfinite(estimates) != np.isfinite(sums)
+    if lost.any():
+        raise Error(f"duplicate entries add up to {estimates[lost][0]:g}, which {values.dtype} cannot hold")
+    return sums
+
+
+def row_interval(shape: Shape, region: Region) -> range:
+    """The rows from the first to the last that a region touches."""
+    if not all(region):
+        return range(0)
+    first, last = (sum(axis[end] * prod(shape[at + 1 : -1]) for at, axis in enumerate(region[:-1])) for end in (0, -1))
+    return range(first, last + 1)
+
+
+class Sparse(Tensor):
+    """`stored` counts the entries, duplicates included, and `fill` is the value everywhere else."""
+
+    def __init__(self, name: str, shape: Shape, values: Tensor, fill: Array = 0) -> None:
+        self.name, self.shape, self.dtype, self.stored, self.fill = name, shape, values.dtype, values.size, fill
+        self.order = tuple(range(len(shape)))
+
+    @abstractmethod
+    def spans(self, rows: range, entries: int) -> Iterator[range]:
+        """`rows` cut into intervals of about so many entries."""
+
+    @abstractmethod
+    def entries(self, rows: range, cols: range | None = None) -> Entries:
+        """The entries of some rows. Those before the first row's `cols` or after the last row's may be left out."""
+
+    @abstractmethod
+    def count(self, rows: range) -> int:
+        """About how many entries some rows have."""
+
+    def read(self, region: Region) -> Array:
+        shape = shape_of(region)
+        block = np.full(shape, self.fill, self.dtype) if self.fill else np.zeros(shape, self.dtype)
+        for span in self.spans(row_interval(self.shape, region), 4 * INDEX_STEP):
+            entries = self.entries(span, region[-1]).cropped(self.shape, region, shape)
+            block.reshape(-1)[entries.positions(shape[-1])] = entries.values
+        return block
+
+
+class Member(NamedTuple):
+    """One of the 1-D tensors that a sparse one is stored as, with the name to call it by in errors."""
+
+    name: str
+    tensor: Tensor
+
+    def read(self, start: int, stop: int) -> Array:
+        return self.tensor.read((range(start, stop),))
+
+    def require_vector(self, integers: bool, length: int | None = None) -> None:
+        shape, dtype = self.tensor.shape, self.tensor.dtype
+        if len(shape) != 1:
+            raise Error(f"{self.name} has shape {shape}, and must have one axis")
+        if integers and dtype.kind not in "iu" and shape[0]:
+            raise Error(f"{self.name} holds {dtype}, and must hold integers")
+        if length is not None and shape[0] != length:
+            raise Error(f"{self.name} has length {shape[0]:,}, and must have {length:,}")
+
+    def indices(self, start: int, stop: int, limit: int) -> Array:
+        """Elements that must lie from 0 up to `limit`."""
+        indices = self.read(start, stop)
+        if indices.size and (indices.min() < 0 or indices.max() >= limit):
+            bad = int(((indices < 0) | (indices >= limit)).argmax())
+            raise Error(f"{self.name}[{start + bad}] is {indices[bad]}, outside 0 to {limit - 1}")
+        return indices if indices.dtype.kind == "i" and indices.itemsize >= 4 else indices.astype(INT64)
+
+    def pointers(self, start: int, stop: int, most: int) -> Array:
+        """Elements that must rise, to `most` at the highest."""
+        pointers = self.indices(start, stop, most + 1).astype(INT64, copy=False)
+        if (falls := pointers[1:] < pointers[:-1]).any():
+            bad = int(falls.argmax()) + 1
+            raise Error(f"{self.name}[{start + bad}] falls from {pointers[bad - 1]} to {pointers[bad]}")
+        return pointers
+
+    def require_zeros(self, start: int, stop: int) -> None:
+        for first in range(start, stop, INDEX_STEP):
+            if (used := np.flatnonzero(self.read(first, min(stop, first + INDEX_STEP)))).size:
+                raise Error(f"{self.name}[{first + used[0]}] is past the last row's end, and is not zero padding")
+
+
+def make_random_access(members: Sequence[Member]) -> None:
+    for member in members:
+        if stream := member.tensor.stream:
+            stream.spool()
+
+
+class Csr(Sparse):
+    """Compressed rows, checked as they are read. `canonical` promises sorted columns without duplicates."""
+
+    def __init__(
+        self, name: str, shape: Shape, pointers: Member, cols: Member, values: Member, canonical: bool = False
+    ) -> None:
+        pointers.require_vector(integers=True, length=prod(shape[:-1]) + 1)
+        cols.require_vector(integers=True)
+        values.require_vector(integers=False, length=cols.tensor.size)
+        super().__init__(name, shape, values.tensor)
+        self.members, self.canonical = (pointers, cols, values), canonical
+        self._lock, self._checked = threading.Lock(), canonical
+
+    def spans(self, rows: range, entries: int) -> Iterator[range]:
+        for start in rows[::INDEX_STEP]:
+            stop = min(rows.stop, start + INDEX_STEP)
+            pointers = self.pointers(range(start, stop))
+            cuts = np.searchsorted(pointers, np.arange(pointers[0] + entries, pointers[-1], entries)) + start
+            yield from (range(*pair) for pair in pairwise(sorted({start, *cuts.tolist(), stop})))
+
+    def pointers(self, rows: range) -> Array:
+        with about(self.name):
+            with self._lock:
+                if not self._checked:
+                    self._check_ends()
+            return self.members[0].pointers(rows.start, rows.stop + 1, self.stored)
+
+    def _check_ends(self) -> None:
+        make_random_access(self.members)
+        pointers, *others = self.members
+        if first := pointers.read(0, 1)[0]:
+            raise Error(f"{pointers.name}[0] is {first}, and must be 0")
+        length = pointers.tensor.size
+        last = int(pointers.pointers(max(0, length - 2), length, self.stored)[-1])
+        for member in others:
+            member.require_zeros(last, self.stored)
+        self._checked = True
+
+    def count(self, rows: range) -> int:
+        return int(np.ptp(self.pointers(rows)))
+
+    def entries(self, rows: range, cols: range | None = None) -> Entries:
+        pointers, width = self.pointers(rows), self.shape[-1]
+        start, stop = int(pointers[0]), int(pointers[-1])
+        with about(self.name):
+            indices, values = self.members[1].indices(start, stop, width), self.members[2].read(start, stop)
+            entries = Entries(np.arange(rows.start, rows.stop), pointers - start, indices, values)
+            if self.canonical:
+                return entries
+            disorder = np.zeros(len(indices) + 1, bool)
+            np.less_equal(indices[1:], indices[:-1], out=disorder[1:-1])
+            disorder[entries.pointers] = False
+            if not disorder.any():
+                return entries
+            positions = entries.positions(width)
+            order = np.argsort(positions, kind="stable")
+            return from_positions(positions[order], values[order], width)
+
+
+class Coo(Sparse):
+    """Entries in the order of their row-major positions. Unlike CSR, it takes no room for an empty row."""
+
+    def __init__(self, name: str, shape: Shape, positions: Tensor, values: Tensor, fill: Array = 0) -> None:
+        super().__init__(name, shape, values, fill)
+        self._positions, self._values = Member("positions", positions), Member("values", values)
+        self._step = max(1024, self.stored // INDEX_STEP)
+
+    @cached_property
+    def _landmarks(self) -> Array:
+        return self._positions.tensor.read((range(0, self.stored, self._step),))
+
+    def spans(self, rows: range, entries: int) -> Iterator[range]:
+        cuts = self._landmarks[:: max(1, entries // self._step)] // max(1, self.shape[-1])
+        cuts = cuts[slice(*np.searchsorted(cuts, [rows.start, rows.stop]))]
+        return (range(*pair) for pair in pairwise(sorted({rows.start, *cuts.tolist(), rows.stop})))
+
+    def count(self, rows: range) -> int:
+        return (
+            int(np.ptp(np.searchsorted(self._landmarks, np.array([rows.start, rows.stop]) * self.shape[-1])))
+            * self._step
+        )
+
+    def entries(self, rows: range, cols: range | None = None) -> Entries:
+        cols = cols or range(self.shape[-1])
+        limits = [rows.start * self.shape[-1] + cols[0], rows[-1] * self.shape[-1] + cols[-1] + 1]
+        below, above = np.searchsorted(self._landmarks, limits).tolist()
+        start = max(0, below - 1) * self._step
+        positions = self._positions.read(start, min(self.stored, above * self._step))
+        first, stop = np.searchsorted(positions, limits).tolist()
+        with about(self.name):
+            return from_positions(positions[first:stop], self._values.read(start + first, start + stop), self.shape[-1])
+
+
+class Scattered(Tensor):
+    """Entries in any order, as in COO, CSC and Matrix Market. The planner sorts them into a `Coo` before use."""
+
+    def __init__(self, name: str, shape: Shape, dtype: dtypes.DType, stored: int) -> None:
+        self.name, self.shape, self.dtype, self.stored = name, shape, dtype, stored
+
+    @abstractmethod
+    def pieces(self, entries: int) -> Iterator[tuple[Array, Array]]:
+        """Row-major positions and their values, about so many at a time."""
+
+    def read(self, region: Region) -> Array:
+        raise AssertionError("scattered entries are sorted before they are read")

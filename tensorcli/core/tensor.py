@@ -1,0 +1,95 @@
+"""Tensors are read by region, and sinks are written by region."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from math import prod
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from tensorcli.core.dtypes import DType
+from tensorcli.core.regions import Axes, Region, Shape, as_index
+
+if TYPE_CHECKING:
+    from tensorcli.core.files import Stream
+
+# Kernels take an array namespace, `xp`, and arrays that belong to it.
+Array: TypeAlias = Any
+Namespace: TypeAlias = Any
+
+
+class Tensor(ABC):
+    """A shape, a dtype, a way to read a region, and hints on which regions are cheap."""
+
+    shape: Shape
+    dtype: DType
+    # The axes from slowest to fastest, where reading across them costs extra calls.
+    order: Axes | None = None
+    # The pieces that are decoded whole, however little of them is asked for.
+    chunks: Shape | None = None
+    # Whether NaN stands for a cell that the file declares missing.
+    has_missing = False
+    # What the reader skipped or changed, for the summary.
+    notes: tuple[str, ...] = ()
+
+    @abstractmethod
+    def read(self, region: Region) -> Array:
+        """The elements at rising positions. Any thread may call this, and must not change the result."""
+
+    def read_pieces(self, lane: Region, pieces: Sequence[range]) -> Array:
+        """Several unbroken pieces of one lane along the last axis, joined."""
+        return np.concatenate([self.read((*lane, piece)).reshape(-1) for piece in pieces])
+
+    def reshaped(self, shape: Shape) -> "Tensor | None":
+        """The same elements in another shape, if that needs no copy."""
+        return None
+
+    @property
+    def stream(self) -> "Stream | None":
+        """The pipe behind this tensor, while it can be read only once and in order."""
+        return None
+
+    def ready(self) -> "Tensor":
+        """The tensor to compute on. A few formats must look at the values, and not only the header, to settle it."""
+        return self
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+
+class Sink(ABC):
+    """Somewhere for a result to go, block by block."""
+
+    # Whether the blocks must be row-major slabs, in order.
+    sequential = False
+
+    @abstractmethod
+    def write(self, region: Region, block: Array) -> Any:
+        """Store or encode a block, on any thread. What it returns, unless None, goes to `append`."""
+
+    def append(self, piece: Any) -> None:
+        """Take what `write` returned, on one thread and in block order."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Finish, after the last block."""
+
+
+class InMemory(Tensor, Sink):
+    def __init__(self, array: Array) -> None:
+        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+
+    def read(self, region: Region) -> Array:
+        return self.array[(*as_index(region), ...)]
+
+    def write(self, region: Region, block: Array) -> None:
+        self.array[as_index(region)] = block
+
+    def reshaped(self, shape: Shape) -> Tensor:
+        return InMemory(self.array.reshape(shape))
+
+
+def as_bytes(block: Array) -> memoryview:
+    """A block's elements in row-major order; not a copy if they already lie that way."""
+    return np.ascontiguousarray(block).reshape(-1).view(np.uint8).data

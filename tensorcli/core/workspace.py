@@ -1,0 +1,95 @@
+"""What a command may use: a runner, a memory budget, and scratch space for what exceeds it."""
+
+import os
+
+import numpy as np
+
+from tensorcli.core.dtypes import DType
+from tensorcli.core.errors import Error, about, size_text
+from tensorcli.core.files import File
+from tensorcli.core.passes import Runner
+from tensorcli.core.raw import Raw, RawFile
+from tensorcli.core.regions import Shape
+from tensorcli.core.tensor import Array, InMemory, Namespace, Tensor, as_bytes
+
+# The widest array of a block. Larger ones leave the cache; smaller ones spend their time in Python.
+BLOCK_BYTES = 1 << 20
+# What a task may take beyond the budget. With the interpreter, this stays under the promised 100 MB.
+SLACK_BYTES = 40 << 20
+
+
+class Workspace:
+    """Every size follows from `memory` and none from the thread count, so threads cannot change a result."""
+
+    def __init__(self, runner: Runner, memory: int, scratch: str | None = None) -> None:
+        self.runner, self.memory, self.scratch_folder = runner, memory, scratch
+        self.xp: Namespace = np
+        self.block_bytes = max(1, min(BLOCK_BYTES, memory // 256))
+        self.run_bytes = self.block_bytes // 16  # the shortest read or write worth a call
+        self.tile_bytes = 8 * self.block_bytes  # a block that serves two storage orders, or spans a reduction
+        self.lane_bytes = 16 * self.block_bytes  # a lane that is sorted whole
+        self.chunk_bytes = 32 * self.block_bytes  # the decoded chunks that a task holds
+        self._spare = 48 * self.block_bytes  # what is left for results kept between passes
+
+    def require(self, nbytes: float, what: str) -> None:
+        """Refuse work that cannot be split and does not fit."""
+        if nbytes > self.memory + SLACK_BYTES:
+            raise Error(
+                f"{what} needs {size_text(nbytes)} of memory at once and the budget is {size_text(self.memory)}; "
+                f"use --memory {int(nbytes) // 2**20 + 1}M"
+            )
+
+    def claim(self, nbytes: int) -> bool:
+        """Whether a result of this size may stay in memory."""
+        fits = nbytes <= self._spare
+        self._spare -= nbytes * fits
+        return fits
+
+    def scratch(self) -> File:
+        """A file without a name, so that it is gone when the process is, however that ends."""
+        import tempfile
+
+        folder = self.scratch_folder or tempfile.gettempdir()
+        name = f"scratch space in {os.path.abspath(folder)} (--scratch moves it)"
+        with about(name):
+            return File(tempfile.TemporaryFile(dir=folder, prefix=".tensorcli-", buffering=0), name)
+
+    def store(self, shape: Shape, dtype: DType) -> InMemory | RawFile:
+        """A tensor to write and then read."""
+        nbytes = int(np.prod(shape, dtype=object)) * dtype.itemsize
+        if self.claim(nbytes):
+            return InMemory(np.empty(shape, dtype))
+        file = self.scratch()
+        file.reserve(0, nbytes)
+        return RawFile(file, 0, shape, dtype)
+
+
+class Spool:
+    """A 1-D tensor that grows, for results whose length is known only at the end."""
+
+    def __init__(self, workspace: Workspace, dtype: DType) -> None:
+        self.workspace, self.dtype = workspace, dtype
+        self.length = 0
+        self._held = bytearray()
+        self._file: File | None = None
+        self._reserved = 0
+
+    def append(self, piece: Array) -> None:
+        data, offset = as_bytes(piece.astype(self.dtype, copy=False)), self.length * self.dtype.itemsize
+        self.length += piece.size
+        if not self._file and offset + len(data) <= self.workspace.block_bytes:
+            self._held += data
+            return
+        if not self._file:
+            self._file = self.workspace.scratch()
+            self._file.write(self._held, 0)
+        if offset + len(data) > self._reserved:
+            ahead = len(data) + min(offset, self.workspace.chunk_bytes)
+            self._file.reserve(offset, ahead)
+            self._reserved = offset + ahead
+        self._file.write(data, offset)
+
+    def tensor(self) -> Tensor:
+        if self._file:
+            return Raw(self._file, 0, (self.length,), self.dtype)
+        return InMemory(np.frombuffer(self._held, self.dtype))

@@ -1,0 +1,1 @@
+"""Runners: where the tasks of a pass are carried out."""
