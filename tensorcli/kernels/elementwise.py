@@ -1,0 +1,150 @@
+"""Element-wise kernels that are more than one ufunc call."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import TypeAlias
+
+import numpy as np
+
+from tensorcli.core import dtypes
+from tensorcli.core.dtypes import DType
+from tensorcli.core.errors import Error
+from tensorcli.core.regions import Region, shape_of
+from tensorcli.core.tensor import Array, Namespace
+from tensorcli.kernels.keys import signed
+
+Bounds: TypeAlias = tuple[int, int]
+
+
+def ufunc(xp: Namespace, *blocks: Array, name: str, out: Array = None) -> Array:
+    return getattr(xp, name)(*blocks, out=out)
+
+
+def broadcast(xp: Namespace, block: Array, *, region: Region) -> Array:
+    return xp.broadcast_to(block, shape_of(region))
+
+
+@cache
+def _float32_table(dtype: DType) -> Array:
+    return np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype).astype(np.float32)
+
+
+def cast(xp: Namespace, block: Array, *, dtype: DType) -> Array:
+    if block.dtype == dtype:
+        return block
+    if dtypes.is_narrow(block.dtype) and block.dtype.name != "bfloat16" and block.size > 1024:
+        # NumPy converts these bit by bit; a table is about three times as fast.
+        block = xp.asarray(_float32_table(block.dtype)).take(block.view(f"u{block.itemsize}"), mode="wrap")
+    elif dtypes.is_ml(block.dtype):
+        block = block.astype(xp.float32)
+    if block.dtype.kind == "c" and dtype.kind not in "bc":
+        block = block.real
+    return block.astype(dtype, copy=False)
+
+
+def widen(xp: Namespace, block: Array) -> Array:
+    return cast(xp, block, dtype=dtypes.widened(block.dtype))
+
+
+def is_nonzero(xp: Namespace, block: Array) -> Array:
+    if block.dtype == bool:
+        return block
+    if dtypes.is_narrow(block.dtype) and block.itemsize == 2:
+        return (block.view(xp.int16) & 0x7FFF) != 0
+    return widen(xp, block) != 0
+
+
+def lost_in_cast(xp: Namespace, source: Array, result: Array) -> Array:
+    """Where `result` fails to hold `source`. Rounding a float, and dropping its fraction, lose nothing."""
+    source, target = widen(xp, source), result.dtype
+    if source.dtype.kind == "c" and target.kind != "c":
+        return (source.imag != 0) | lost_in_cast(xp, source.real, result)
+    if dtypes.is_integer(target):
+        least, greatest = dtypes.limits(target)
+        if dtypes.is_integer(source.dtype):
+            return (source < least) | (source > greatest)
+        truncated = xp.trunc(source)
+        return ~((truncated >= float(least)) & (truncated < float(greatest + 1)))  # both are powers of two
+    result = widen(xp, result)
+    if dtypes.is_integer(source.dtype):
+        return lost_in_cast(xp, result.real, source) | (result.real.astype(source.dtype) != source)
+    if (finite := xp.isfinite(result)).all():
+        return ~finite
+    return (xp.isfinite(source) != finite) | (xp.isnan(source) != xp.isnan(result))
+
+
+def select(xp: Namespace, condition: Array, chosen: Array, other: Array) -> Array:
+    """`where`, as a blend of bits: branching on a mixed mask is several times slower."""
+    if chosen.itemsize > 8 or condition.size < 64:
+        return xp.where(condition, chosen, other)
+    integer = signed(chosen.itemsize)[0]
+    other_bits = other.view(integer)
+    if other.ndim == 0 and not other_bits:
+        return (chosen.view(integer) * condition).view(chosen.dtype)
+    blend = (chosen.view(integer) ^ other_bits) * condition
+    blend ^= other_bits
+    return blend.view(chosen.dtype)
+
+
+def wrapped(xp: Namespace, result: Array, estimate: Array) -> Array:
+    """Where a 64-bit result wrapped: it is then 2**64 or more from a float estimate, and else very near it."""
+    return xp.abs(estimate - result) > 2.0**62
+
+
+def overflowed(xp: Namespace, result: Array, *operands: Array, name: str, bounds: Callable[..., Bounds]) -> Array:
+    """Where the ufunc `name` wrapped. The block's own extremes nearly always rule that out."""
+    least, greatest = dtypes.limits(result.dtype)
+    low, high = bounds(*((int(operand.min()), int(operand.max())) for operand in operands))
+    if least <= low and high <= greatest:
+        return xp.zeros(result.shape, bool)
+    floats = [operand.astype(xp.float64) for operand in operands]
+    estimate = floats[0] * xp.exp2(floats[1]) if name == "left_shift" else getattr(xp, name)(*floats)
+    return wrapped(xp, result, estimate)
+
+
+def power(xp: Namespace, base: Array, exponent: Array) -> Array:
+    """Integer powers. A negative exponent is reported separately, and only if its element is used."""
+    return xp.power(base, xp.maximum(exponent, 0))
+
+
+def interpolate(xp: Namespace, low: Array, high: Array, share: Array) -> Array:
+    """A quantile between two neighbours, rounded as NumPy rounds it, and right beside an infinity too."""
+    gap = high - low
+    near = xp.where(share < 0.5, low + gap * share, high - gap * (1 - share))
+    weighted = xp.where(share == 0, low, low * (1 - share) + high * share)
+    return xp.where(xp.isfinite(gap) & (share != 0.5), near, weighted)
+
+
+def function(xp: Namespace, *blocks: Array, name: str, **keywords: object) -> Array:
+    """A NumPy function that is element-wise without being a ufunc."""
+    return getattr(xp, name)(*blocks, **keywords)
+
+
+def erf(xp: Namespace, block: Array) -> Array:
+    from scipy import special
+
+    return special.erf(block)
+
+
+class ElementError(Error):
+    """One element failed. `cause` has slots for its `value` and where it is `at`."""
+
+    def __init__(self, cause: str, value: str, context: str, position: Sequence[int]) -> None:
+        super().__init__(cause, value, context, position)
+        self.position = position
+
+    def __str__(self) -> str:
+        cause, value, context, _ = self.args
+        at = f" at [{', '.join(map(str, self.position))}]" if self.position else ""
+        return f"{cause.format(value=value, at=at)}{context}"
+
+
+def check(
+    xp: Namespace, block: Array, failed: Array, culprit: Array, *, cause: str, context: str, region: Region
+) -> Array:
+    """Pass `block` on, unless an element failed."""
+    if not failed.any():
+        return block
+    local = np.unravel_index(int(xp.broadcast_to(failed, block.shape).argmax()), block.shape)
+    position = [axis[index] for axis, index in zip(region, local, strict=True)]
+    raise ElementError(cause, str(xp.broadcast_to(culprit, block.shape)[local]), context, position)

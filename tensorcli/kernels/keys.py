@@ -1,0 +1,46 @@
+"""Order-preserving integer keys, which sort and compare at vector speed whatever the dtype."""
+
+from functools import cache
+
+import numpy as np
+
+from tensorcli.core import dtypes
+from tensorcli.core.dtypes import DType
+from tensorcli.core.tensor import Array, Namespace
+
+
+@cache
+def signed(itemsize: int) -> tuple[DType, int, int]:
+    """The signed integer type of a size, and its limits."""
+    dtype = np.dtype(f"i{itemsize}")
+    return dtype, *dtypes.limits(dtype)
+
+
+@cache
+def _infinity_bits(dtype: DType) -> int:
+    return int(np.array(np.inf, dtype).view(signed(dtype.itemsize)[0]))
+
+
+def order_keys(xp: Namespace, values: Array, descending: bool = False, nan_first: bool = False) -> Array:
+    """Signed integers that rise in the wanted order. Both zeros share a key, and so does every NaN."""
+    kind = dtypes.kind(values.dtype)
+    if kind == "f" and values.itemsize == 1:
+        values = values.astype(xp.float32)  # the float8 types disagree on how NaN is spelt
+    integer, least, greatest = signed(values.itemsize)
+    bits = values.view(integer)
+    if kind != "f":
+        flip = (least if kind == "u" else 0) ^ -descending
+        return bits ^ flip if flip else bits
+    keys = bits & greatest
+    nan = keys > _infinity_bits(values.dtype) if keys.max(initial=0) > _infinity_bits(values.dtype) else None
+    sign = bits >> (8 * values.itemsize - 1)
+    keys ^= sign
+    xp.subtract(*((sign, keys) if descending else (keys, sign)), out=keys)
+    if nan is not None:
+        xp.copyto(keys, least if nan_first else greatest, where=nan)
+    return keys
+
+
+def floats_from_keys(xp: Namespace, keys: Array, dtype: DType, descending: bool) -> Array:
+    """Undo `order_keys`, but for the sign of zeros and the bits of NaN."""
+    return (xp.abs(keys) | ((-keys if descending else keys) & signed(keys.itemsize)[1])).view(dtype)

@@ -1,0 +1,245 @@
+"""Reductions, each as a way to reduce one block and a way to merge two results."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from math import prod
+from typing import TypeAlias
+
+import numpy as np
+
+from tensorcli.core import dtypes
+from tensorcli.core.dtypes import FLOAT64, INT64, DType
+from tensorcli.core.regions import Axes, Region, Shape, replaced
+from tensorcli.core.tensor import Array, Namespace
+from tensorcli.kernels.elementwise import select, widen
+from tensorcli.kernels.keys import order_keys
+
+State: TypeAlias = tuple[Array, ...]
+
+# NumPy pays for each innermost loop, so a shorter axis than this is moved out of that place.
+SHORT_AXIS = 32
+
+
+def _as_stack(xp: Namespace, block: Array, axes: Axes) -> tuple[Array, Shape]:
+    """A block as (outer, reduced, inner), laid out to reduce fast; and the result's shape if it is transposed."""
+    if axes and axes[-1] - axes[0] >= len(axes):
+        block = xp.moveaxis(block, axes, range(-len(axes), 0))
+        axes = tuple(range(block.ndim - len(axes), block.ndim))
+    start, stop = (axes[0], axes[-1] + 1) if axes else (0, 0)
+    stack = block.reshape(prod(block.shape[:start]), prod(block.shape[start:stop]), prod(block.shape[stop:]))
+    if swapped := abs(stack.strides[0]) < abs(stack.strides[1]) and len(stack) > 1:
+        stack = stack.T  # a column-major block
+    outer, reduced, inner = stack.shape
+    if inner < SHORT_AXIS and reduced < SHORT_AXIS < outer:
+        stack = xp.ascontiguousarray(stack.transpose(1, 0, 2)).reshape(1, reduced, outer * inner)
+    elif 1 < inner < SHORT_AXIS <= reduced:
+        stack = xp.ascontiguousarray(stack.transpose(0, 2, 1)).reshape(outer * inner, reduced, 1)
+    return stack, (outer, inner) if swapped else ()
+
+
+class Reducer(ABC):
+    @abstractmethod
+    def dtypes(self, dtype: DType) -> tuple[DType, ...]:
+        """The dtype of each part of the state."""
+
+    @abstractmethod
+    def reduce_stack(self, xp: Namespace, stack: Array) -> State:
+        """Reduce the middle axis of three."""
+
+    @abstractmethod
+    def merge(self, xp: Namespace, a: State, b: State) -> State: ...
+
+    @abstractmethod
+    def repeated(self, xp: Namespace, values: Array, times: Array, index: Array) -> State:
+        """The state of each value taken `times` over, from `index` on. Sparse reductions start from these."""
+
+    @abstractmethod
+    def merge_segments(self, xp: Namespace, state: State, starts: Array) -> State:
+        """Merge the neighbouring states from each of `starts` up to the next."""
+
+    def reduce(self, xp: Namespace, block: Array, *, axes: Axes, shape: Shape, region: Region) -> State:
+        """Reduce the `region` of a tensor of `shape`, keeping `axes` at length one."""
+        stack, swapped = _as_stack(xp, block, axes)
+        state = self.reduce_stack(xp, stack)
+        if swapped:
+            state = tuple(part.reshape(swapped).T for part in state)
+        return tuple(part.reshape(replaced(block.shape, axes, 1)) for part in state)
+
+
+@dataclass(frozen=True)
+class Ufunc(Reducer):
+    """Fold with a binary ufunc, accumulating in `dtype`."""
+
+    name: str
+    dtype: DType
+
+    def dtypes(self, dtype: DType) -> tuple[DType, ...]:
+        return (self.dtype,)
+
+    def reduce_stack(self, xp: Namespace, stack: Array) -> State:
+        if self.name == "add" and stack.dtype == bool:
+            if stack.shape[0] * stack.shape[2] == 1:
+                return (xp.asarray(xp.count_nonzero(stack), self.dtype),)
+            narrowest = np.min_scalar_type(stack.shape[1])
+            return (stack.view(xp.uint8).sum(axis=1, dtype=narrowest).astype(self.dtype),)
+        return (getattr(xp, self.name).reduce(stack, axis=1, dtype=self.dtype),)
+
+    def merge(self, xp: Namespace, a: State, b: State) -> State:
+        return (getattr(xp, self.name)(a[0], b[0]),)
+
+    def repeated(self, xp: Namespace, values: Array, times: Array, index: Array) -> State:
+        values = values.astype(self.dtype, copy=False)
+        repeat = {"add": xp.multiply, "multiply": xp.power}.get(self.name)
+        return (repeat(values, xp.asarray(times, self.dtype)) if repeat and xp.any(times != 1) else values,)
+
+    def merge_segments(self, xp: Namespace, state: State, starts: Array) -> State:
+        return (getattr(xp, self.name).reduceat(state[0], starts),)
+
+
+def _sum_of_squares(xp: Namespace, stack: Array) -> Array:
+    if stack.dtype.kind == "c":
+        return _sum_of_squares(xp, stack.real) + _sum_of_squares(xp, stack.imag)
+    stack = stack.astype(xp.float64, copy=False)
+    if stack.shape[2] == 1 and stack.shape[1] <= 8192:  # BLAS would split a longer one over its own threads
+        return xp.vecdot(stack[..., 0], stack[..., 0])[:, None]
+    return xp.einsum("ijk,ijk->ik", stack, stack)
+
+
+@dataclass(frozen=True)
+class Squares(Ufunc):
+    """The sum of squared magnitudes."""
+
+    name: str = "add"
+    dtype: DType = FLOAT64
+
+    def reduce_stack(self, xp: Namespace, stack: Array) -> State:
+        return (_sum_of_squares(xp, stack),)
+
+    def repeated(self, xp: Namespace, values: Array, times: Array, index: Array) -> State:
+        return (xp.square(xp.abs(values.astype(xp.result_type(values, FLOAT64)))) * times,)
+
+
+@dataclass(frozen=True)
+class Moments(Reducer):
+    """The count, the mean and the sum of squared deviations, merged by Chan's formula."""
+
+    skip_nan: bool
+
+    def dtypes(self, dtype: DType) -> tuple[DType, ...]:
+        return FLOAT64, np.result_type(dtype, FLOAT64), FLOAT64
+
+    def reduce_stack(self, xp: Namespace, stack: Array) -> State:
+        deviations = stack.astype(self.dtypes(stack.dtype)[1])
+        count = xp.full((stack.shape[0], stack.shape[2]), float(stack.shape[1]))
+        skipped = nan if self.skip_nan and (nan := xp.isnan(stack)).any() else None
+        if skipped is not None:
+            count -= skipped.sum(axis=1)
+            deviations[skipped] = 0
+        mean = deviations.sum(axis=1) / xp.maximum(count, 1)
+        deviations -= mean[:, None]
+        if skipped is not None:
+            deviations[skipped] = 0
+        return count, mean, _sum_of_squares(xp, deviations)
+
+    def merge(self, xp: Namespace, a: State, b: State) -> State:
+        count = a[0] + b[0]
+        share, step = b[0] / xp.maximum(count, 1), b[1] - a[1]
+        return count, a[1] + step * share, a[2] + b[2] + xp.abs(step) * (a[0] * share) * xp.abs(step)
+
+    def repeated(self, xp: Namespace, values: Array, times: Array, index: Array) -> State:
+        counts = ~(xp.isnan(values) & self.skip_nan)
+        mean = xp.where(counts, values, 0).astype(self.dtypes(values.dtype)[1])
+        return counts * xp.asarray(times, FLOAT64), mean, xp.abs(mean - mean)
+
+    def merge_segments(self, xp: Namespace, state: State, starts: Array) -> State:
+        counts, means, squares = state
+        count = xp.add.reduceat(counts, starts)
+        mean = xp.add.reduceat(counts * means, starts) / xp.maximum(count, 1)
+        steps = xp.abs(means - xp.repeat(mean, xp.diff(starts, append=len(means))))
+        return count, mean, xp.add.reduceat(squares + counts * steps * steps, starts)
+
+
+@dataclass(frozen=True)
+class Extremum(Reducer):
+    """The first largest or smallest value and its row-major index. NaN wins unless it is skipped."""
+
+    largest: bool
+    skip_nan: bool
+
+    def dtypes(self, dtype: DType) -> tuple[DType, ...]:
+        return dtype, INT64
+
+    def reduce(self, xp: Namespace, block: Array, *, axes: Axes, shape: Shape, region: Region) -> State:
+        values, local = super().reduce(xp, block, axes=axes, shape=shape, region=region)
+        if all(len(region[axis]) == shape[axis] for axis in axes):
+            return values, local
+        index, stride = 0, 1
+        for axis in axes[:0:-1]:
+            local, offset = divmod(local, len(region[axis]))
+            index, stride = index + (offset + region[axis].start) * stride, stride * shape[axis]
+        return values, index + (local + region[axes[0]].start) * stride
+
+    def reduce_stack(self, xp: Namespace, stack: Array) -> State:
+        if dtypes.is_narrow(stack.dtype):
+            return self._by_keys(xp, stack)
+        if stack.dtype.kind == "c" and self.skip_nan:
+            return self._complex_without_nan(xp, stack)
+        state = _with_values(xp, stack, _locate(xp, stack, self.largest))
+        if self.skip_nan and xp.isnan(state[0]).any():
+            return self._by_keys(xp, stack)
+        return state
+
+    def _by_keys(self, xp: Namespace, stack: Array) -> State:
+        keys = order_keys(xp, stack, descending=self.largest, nan_first=not self.skip_nan)
+        return _with_values(xp, stack, _locate(xp, keys, largest=False))
+
+    def _complex_without_nan(self, xp: Namespace, stack: Array) -> State:
+        best = (xp.fmax if self.largest else xp.fmin).reduce(stack, axis=1, keepdims=True)
+        return _with_values(xp, stack, (stack == best).argmax(axis=1))
+
+    def merge(self, xp: Namespace, a: State, b: State) -> State:
+        first, second = widen(xp, a[0]), widen(xp, b[0])
+        replace, earlier = self._beats(xp, second, first), b[1] < a[1]
+        if earlier.any():  # blocks do not always come in element order
+            replace |= earlier & ~self._beats(xp, first, second)
+        return select(xp, replace, b[0], a[0]), select(xp, replace, b[1], a[1])
+
+    def repeated(self, xp: Namespace, values: Array, times: Array, index: Array) -> State:
+        return values, index
+
+    def merge_segments(self, xp: Namespace, state: State, starts: Array) -> State:
+        values, indices = state
+        keys = order_keys(xp, values, descending=self.largest, nan_first=not self.skip_nan)
+        best = xp.flatnonzero(keys == xp.repeat(xp.minimum.reduceat(keys, starts), xp.diff(starts, append=len(keys))))
+        first = best[xp.searchsorted(best, starts)]
+        return values[first], indices[first]
+
+    def _beats(self, xp: Namespace, a: Array, b: Array) -> Array:
+        better = a > b if self.largest else a < b
+        if dtypes.is_integer(a.dtype):
+            return better
+        return better | (xp.isnan(a) < xp.isnan(b) if self.skip_nan else xp.isnan(a) > xp.isnan(b))
+
+
+def _locate(xp: Namespace, stack: Array, largest: bool) -> Array:
+    _, length, inner = stack.shape
+    if inner == 1 or stack.dtype.kind == "c":
+        return stack.argmax(axis=1) if largest else stack.argmin(axis=1)
+    # Off the last axis `max` is vectorised and `argmax` is not: weigh the matches so that the first is heaviest.
+    best = stack.max(axis=1, keepdims=True) if largest else stack.min(axis=1, keepdims=True)
+    matches = stack == best
+    if stack.dtype.kind == "f" and xp.isnan(best).any():
+        matches |= xp.isnan(stack)
+    weights = xp.arange(length - 1, -1, -1).astype(np.min_scalar_type(length - 1))
+    return (length - 1) - (matches.view(xp.uint8) * weights[:, None]).max(axis=1).astype(xp.int64)
+
+
+def _with_values(xp: Namespace, stack: Array, index: Array) -> State:
+    outer, length, inner = stack.shape
+    if not stack.flags.c_contiguous:
+        return xp.take_along_axis(stack, index[:, None], axis=1)[:, 0], index
+    places = index + xp.arange(0, outer * length, length)[:, None]
+    if inner > 1:
+        places *= inner
+        places += xp.arange(inner)
+    return stack.reshape(-1).take(places), index

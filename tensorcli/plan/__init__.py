@@ -1,0 +1,1 @@
+"""A graph of block operations, and how it becomes the fewest passes."""

@@ -1,0 +1,229 @@
+"""The nodes of a computation. Equal nodes are one object, so a common subexpression is computed once."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from math import prod
+from typing import Any, TypeAlias, TypeVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from tensorcli.core.dtypes import DType
+from tensorcli.core.regions import Axes, Region, Shape, replaced, whole
+from tensorcli.core.sparse import Scattered, Sparse
+from tensorcli.core.tensor import Array, Tensor
+from tensorcli.kernels import elementwise
+from tensorcli.kernels.reducers import Reducer
+
+Kernel: TypeAlias = Callable[..., Any]
+Options: TypeAlias = tuple[tuple[str, Hashable], ...]
+Item = TypeVar("Item", bound=Hashable)
+
+_nodes: WeakValueDictionary[Hashable, "Node"] = WeakValueDictionary()
+
+
+class Interned(type):
+    def __call__(cls, *fields: Any) -> Any:
+        node = _nodes.get((cls, fields))
+        if node is None:
+            node = _nodes[cls, fields] = super().__call__(*fields)
+        return node
+
+
+class Node(metaclass=Interned):
+    def __init__(self, args: tuple["Node", ...], shape: Shape, dtype: DType) -> None:
+        self.args, self.shape, self.dtype = args, shape, dtype
+        self.size = prod(shape)
+        self.depth: int = 1 + max((arg.depth for arg in args), default=0)
+
+
+class Source(Node):
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__((), tensor.shape, tensor.dtype)
+        self.tensor = tensor
+
+
+class Constant(Node):
+    """A number, known by its bytes: as keys, 1, 1.0 and True would be equal, and so would 0.0 and -0.0."""
+
+    def __init__(self, data: bytes, dtype: DType) -> None:
+        super().__init__((), (), dtype)
+        self.value = np.frombuffer(data, dtype).reshape(())
+
+
+class Map(Node):
+    """An element-wise kernel on broadcast arguments. A `located` kernel is told its block's region."""
+
+    def __init__(
+        self, kernel: Kernel, args: tuple[Node, ...], shape: Shape, dtype: DType, options: Options, located: bool
+    ) -> None:
+        super().__init__(args, shape, dtype)
+        self.kernel, self.options, self.located = kernel, options, located
+
+
+class View(Node):
+    """The `region` of a node, rearranged. `axes` gives the old axis of each new one, or None for an added one."""
+
+    def __init__(self, arg: Node, region: Region, axes: tuple[int | None, ...]) -> None:
+        super().__init__((arg,), tuple(1 if axis is None else len(region[axis]) for axis in axes), arg.dtype)
+        self.region, self.axes = region, axes
+
+
+class Reshape(Node):
+    def __init__(self, arg: Node, shape: Shape) -> None:
+        super().__init__((arg,), shape, arg.dtype)
+
+
+class Call(Node):
+    """Work that needs all of `axes` at once. It has one result for each of `dtypes`, used through its parts."""
+
+    def __init__(self, args: tuple[Node, ...], shape: Shape, dtypes: tuple[DType, ...], axes: Axes) -> None:
+        super().__init__(args, shape, max(dtypes, key=lambda dtype: dtype.itemsize))
+        self.dtypes, self.axes = dtypes, axes
+
+    @property
+    def parts(self) -> list[Node]:
+        return [Part(self, index) for index in range(len(self.dtypes))]
+
+
+class Reduce(Call):
+    def __init__(self, reducer: Reducer, arg: Node, axes: Axes) -> None:
+        super().__init__((arg,), replaced(arg.shape, axes, 1), reducer.dtypes(arg.dtype), axes)
+        self.reducer = reducer
+
+
+class Lanes(Call):
+    """A kernel that turns each lane along `axis` into a lane of `length`."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        args: tuple[Node, ...],
+        axis: int,
+        length: int,
+        dtypes: tuple[DType, ...],
+        options: Options,
+    ) -> None:
+        super().__init__(args, replaced(args[0].shape, [axis], length), dtypes, (axis,))
+        self.kernel, self.axis, self.length, self.options = kernel, axis, length, options
+
+
+class Part(Node):
+    def __init__(self, call: Call, index: int) -> None:
+        super().__init__((call,), call.shape, call.dtypes[index])
+        self.call, self.index = call, index
+
+
+def constant(value: Array, dtype: DType) -> Node:
+    return Constant(np.asarray(value, dtype).tobytes(), dtype)
+
+
+def tensor_of(node: Node) -> Tensor:
+    """The tensor behind a node that is known to be stored."""
+    assert isinstance(node, Source)
+    return node.tensor
+
+
+def mapped(kernel: Kernel, args: Sequence[Node], result: DType, /, **options: Hashable) -> Node:
+    values = [arg.value for arg in args if isinstance(arg, Constant)]
+    if len(values) == len(args):
+        return constant(kernel(np, *values, **options), result)
+    shape = np.broadcast_shapes(*(arg.shape for arg in args))
+    return Map(kernel, tuple(args), shape, result, tuple(options.items()), False)
+
+
+def ufunc(name: str, args: Sequence[Node], result: DType) -> Node:
+    return mapped(elementwise.ufunc, args, result, name=name)
+
+
+def cast(node: Node, dtype: DType) -> Node:
+    return node if node.dtype == dtype else mapped(elementwise.cast, [node], dtype, dtype=dtype)
+
+
+def broadcast(node: Node, shape: Shape) -> Node:
+    return node if node.shape == shape else Map(elementwise.broadcast, (node,), shape, node.dtype, (), True)
+
+
+def lanes(
+    kernel: Kernel, args: Sequence[Node], axis: int, length: int, results: Sequence[DType], /, **options: Hashable
+) -> list[Node]:
+    return Lanes(kernel, tuple(args), axis, length, tuple(results), tuple(options.items())).parts
+
+
+def view(node: Node, region: Region, axes: Iterable[int | None]) -> Node:
+    axes = tuple(axes)
+    if region == whole(node.shape) and axes == tuple(range(len(region))):
+        return node
+    return View(node, region, axes)
+
+
+def transpose(node: Node, axes: Iterable[int | None]) -> Node:
+    return view(node, whole(node.shape), axes)
+
+
+def along(node: Node, axis: int, positions: range) -> Node:
+    region = whole(node.shape)
+    return view(node, (*region[:axis], positions, *region[axis + 1 :]), range(len(region)))
+
+
+def reshape(node: Node, shape: Shape) -> Node:
+    long_axes = [axis for axis, length in enumerate(node.shape) if length != 1]
+    if [node.shape[axis] for axis in long_axes] == [length for length in shape if length != 1]:
+        return transpose(node, [None if length == 1 else long_axes.pop(0) for length in shape])
+    # Element-wise work on row-major files needs no copy: the files are simply read in the new shape.
+    moved: dict[Node, Node] = {}
+    for old in walk([node], lambda parent: parent.args if parent.size > 1 and isinstance(parent, Map) else ()):
+        if old.size == 1:
+            moved[old] = transpose(old, ())
+        elif old.shape != node.shape:
+            return Reshape(node, shape)
+        elif isinstance(old, Map) and (not old.located or old.kernel is elementwise.broadcast):
+            moved[old] = Map(
+                old.kernel, tuple(moved[arg] for arg in old.args), shape, old.dtype, old.options, old.located
+            )
+        elif isinstance(old, Source) and (tensor := old.tensor.reshaped(shape)):
+            moved[old] = Source(tensor)
+        else:
+            return Reshape(node, shape)
+    return moved[node]
+
+
+def note_sparse(bases: dict[Node, Node], node: Node, args: Sequence[Node]) -> None:
+    """If `node` is sparse, record its base: the file or view whose entries it is an element-wise function of."""
+    if isinstance(node, Source):
+        if isinstance(node.tensor, Sparse | Scattered):
+            bases[node] = node
+    elif isinstance(node, View):
+        if node.shape and args and args[0] in bases:
+            bases[node] = node
+    elif isinstance(node, Map):
+        own = {
+            bases.get(arg) if arg.shape == node.shape else None
+            for arg in args
+            if arg.size != 1 or arg.shape == node.shape
+        }
+        if len(own) == 1 and (base := own.pop()):
+            bases[node] = base
+
+
+def is_sparse(node: Node) -> bool:
+    """Whether a node, as it was written, comes from one sparse file by slices and element-wise functions."""
+    bases: dict[Node, Node] = {}
+    for each in walk([node], lambda parent: parent.args):
+        note_sparse(bases, each, each.args)
+    return node in bases
+
+
+def walk(roots: Iterable[Item], children: Callable[[Item], Iterable[Item]]) -> Iterator[Item]:
+    """Each reachable item once, after its children. Not recursive: a long program makes a deep graph."""
+    seen: set[Item] = set()
+    stack: list[tuple[Item | None, Iterator[Item]]] = [(None, iter(roots))]
+    while stack:
+        parent, rest = stack[-1]
+        child = next((item for item in rest if item not in seen), None)
+        if child is not None:
+            seen.add(child)
+            stack.append((child, iter(children(child))))
+        else:
+            stack.pop()
+            if parent is not None:
+                yield parent

@@ -1,0 +1,168 @@
+"""Lane kernels on lanes that no block can hold: too long, or lying across the storage order."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorcli.core.dtypes import INT64
+from tensorcli.core.regions import Region, replaced, single_lanes
+from tensorcli.core.tensor import Array, Namespace, Sink
+from tensorcli.kernels import sorting
+from tensorcli.plan import graph, merge
+from tensorcli.plan.graph import Lanes, Node, Source
+from tensorcli.plan.needs import Demands
+from tensorcli.plan.schedule import along_lanes
+from tensorcli.plan.survey import SPLITTABLE, Survey
+from tensorcli.plan.sweep import Blocks
+
+if TYPE_CHECKING:
+    from tensorcli.plan.planner import Planner
+
+
+def rework(planner: "Planner", call: Lanes, survey: Survey) -> list[Node]:
+    """Nodes that stand for the parts of `call`, after whatever passes that takes."""
+    workspace, args, options = planner.workspace, planner.args_of(call), dict[str, Any](call.options)
+    if call.kernel is sorting.accumulate:
+        return [_accumulate(planner, call, options["name"])]
+    if call.kernel is sorting.sort:
+        needs = survey.needs[args[0]]
+        across = np.prod(replaced(needs.run, [call.axis], 1)) * max(needs.weight, 8)
+        segment = int(min(max(64 * call.length, 2 * workspace.block_bytes // across), workspace.tile_bytes // across))
+        if 8 * call.length <= segment < args[0].shape[call.axis]:
+            return _top(planner, call, segment, options["descending"])
+    # The rest is done on lanes that lie along the last axis, and the result is turned back.
+    order = [*(axis for axis in range(len(call.shape)) if axis != call.axis), call.axis]
+    args = [graph.transpose(arg, order) for arg in args]
+    survey = planner.prepare(args)
+    if any(survey.needs[planner.resolve(arg)].costly or _lies_across(planner, survey, arg) for arg in args):
+        args = planner.keep(args)
+    longest_lane = max(node.shape[-1] * node.dtype.itemsize for node in (*args, graph.transpose(call.parts[-1], order)))
+    if call.kernel not in SPLITTABLE or longest_lane <= workspace.lane_bytes:
+        if not all(isinstance(arg, Source) and not arg.tensor.chunks for arg in args):
+            args = planner.keep(args)
+        parts = graph.lanes(call.kernel, args, len(order) - 1, call.length, call.dtypes, **options)
+        planner.fused.add(parts[0].args[0])
+        parts = parts if call.axis == len(order) - 1 else planner.keep(parts)
+    elif call.kernel is sorting.sort:
+        parts = sort_in_runs(planner, args[0], None, options["descending"], options["indices"])
+        parts = [graph.along(part, len(order) - 1, range(call.length)) for part in parts]
+    else:
+        parts = [_unsort(planner, args[0], args[1], call.length)]
+    return [graph.transpose(part, map(order.index, range(len(order)))) for part in parts]
+
+
+def _lies_across(planner: "Planner", survey: Survey, node: Node) -> bool:
+    needs = survey.needs[planner.resolve(node)]
+    return any(length > 1 for length in needs.run[:-1] + needs.chunk[:-1])
+
+
+def _sorted_runs(
+    planner: "Planner",
+    keys: Node,
+    payload: Node | None,
+    axis: int,
+    run: int,
+    kept: int,
+    descending: bool,
+    indices: bool,
+) -> list[Node]:
+    """Sort each `run` elements along `axis` and keep the first `kept`, with their `payload` or else their indices."""
+    full_runs, rest = divmod(keys.shape[axis], run)
+    shape = replaced(keys.shape, [axis], full_runs * kept + min(rest, kept))
+    dtypes = [keys.dtype, payload.dtype if payload else INT64][: 1 + indices]
+    stores = [planner.workspace.store(shape, dtype) for dtype in dtypes]
+    visit = partial(_write_runs, stores, axis, run, kept, descending)
+    whole = replaced((1,) * len(shape), [axis], min(run, keys.shape[axis]))
+    for _ in planner.sweep([keys, payload] if payload else [keys], visit, Demands(), whole):
+        pass
+    return [Source(store) for store in stores]
+
+
+def _write_runs(
+    stores: Sequence[Sink], axis: int, run: int, kept: int, descending: bool, xp: Namespace, blocks: Blocks
+) -> None:
+    for region, (keys, *payload) in blocks:
+        for start in region[axis][::run]:
+            offset = start - region[axis].start
+            cut = (*[slice(None)] * axis, slice(offset, offset + run))
+            length = min(kept, keys[cut].shape[axis])
+            kernel = partial(sorting.sort, descending=descending, length=length, indices=len(stores) > 1)
+            values, *order = along_lanes(xp, kernel, axis, keys[cut])
+            carried = [xp.take_along_axis(payload[0][cut], at, axis) if payload else at + start for at in order]
+            first = start // run * kept
+            place = (*region[:axis], range(first, first + length), *region[axis + 1 :])
+            for store, block in zip(stores, [values, *carried], strict=True):
+                store.write(place, block)
+
+
+def _top(planner: "Planner", call: Lanes, segment: int, descending: bool) -> list[Node]:
+    """The first few of a long lane are among the first few of its segments."""
+    axis, count, indices = call.axis, call.length, len(call.dtypes) > 1
+    values, *origins = _sorted_runs(planner, call.args[0], None, axis, segment, count, descending, indices)
+    best, *order = graph.lanes(sorting.sort, [values], axis, count, call.dtypes, descending=descending, indices=indices)
+    return [best, *graph.lanes(sorting.take, [*origins, *order], axis, count, [INT64])] if indices else [best]
+
+
+def sort_in_runs(planner: "Planner", keys: Node, payload: Node | None, descending: bool, indices: bool) -> list[Node]:
+    """An external sort along the last axis: sorted runs, merged as they are read."""
+    workspace, length = planner.workspace, keys.shape[-1]
+    weight = max(keys.dtype.itemsize, payload.dtype.itemsize if payload else 4, 8 * indices)
+    run = merge.run_length(workspace, length, weight)
+    runs = _sorted_runs(planner, keys, payload, len(keys.shape) - 1, run, run, descending, indices)
+    span = run
+    while span < length:
+        fan_in = merge.fan_in(workspace, length, span, run, weight)
+        merged = merge.Merge([*map(graph.tensor_of, runs)], span, fan_in, run, descending)
+        runs, span = [Source(part) for part in merged.parts], span * fan_in
+        if span < length:
+            runs = planner.keep(runs)
+    return runs
+
+
+def _unsort(planner: "Planner", values: Node, indices: Node, length: int) -> Node:
+    """Sort the values by their indices, and then spread them out in order."""
+    store = planner.workspace.store(replaced(values.shape, [len(values.shape) - 1], length), values.dtype)
+    step = max(1, planner.workspace.block_bytes // values.dtype.itemsize)
+    by_index = sort_in_runs(planner, indices, values, descending=False, indices=True)
+    written = 0  # in the current lane
+    for blocks in planner.sweep(by_index, _listed, Demands(ordered=True, result_bytes=8 + values.dtype.itemsize)):
+        for region, (positions, elements) in blocks:
+            for lane, local in zip(single_lanes(region), np.ndindex(positions.shape[:-1]), strict=True):
+                at, written = positions[local], written if region[-1].start else 0
+                sorting.check_range(int(at[0]), int(at[-1]), length)
+                sorting.check_distinct(np.append(written - 1, at))
+                stop = length if region[-1].stop == values.shape[-1] else int(at[-1]) + 1
+                for start in range(written, stop, step):
+                    block = np.zeros(min(step, stop - start), values.dtype)
+                    inside = slice(*np.searchsorted(at, [start, start + len(block)]))
+                    block[at[inside] - start] = elements[local][inside]
+                    store.write((*lane, range(start, start + len(block))), block.reshape(*[1] * len(lane), -1))
+                written = stop
+    return Source(store)
+
+
+def _listed(xp: Namespace, blocks: Blocks) -> list[tuple[Region, list[Array]]]:
+    return list(blocks)
+
+
+def _accumulate(planner: "Planner", call: Lanes, name: str) -> Node:
+    """Workers total their own blocks; what came before each block is then added in order."""
+    axis, xp = call.axis, planner.workspace.xp
+    carried: dict[Region, Array] = {}
+    store = planner.workspace.store(call.shape, call.dtype)
+    visit = partial(_running_totals, axis, partial(sorting.accumulate, length=0, **dict[str, Any](call.options)))
+    for blocks in planner.sweep(call.args, visit, Demands(result_bytes=call.dtype.itemsize, reduced=(axis,))):
+        for region, totals in blocks:
+            lanes = region[:axis] + region[axis + 1 :]
+            if region[axis].start:
+                totals = getattr(xp, name)(carried.pop(lanes), totals)
+            if region[axis].stop < call.length:
+                carried[lanes] = totals.take([-1], axis)
+            store.write(region, totals)
+    return Source(store)
+
+
+def _running_totals(axis: int, kernel: graph.Kernel, xp: Namespace, blocks: Blocks) -> list[tuple[Region, Array]]:
+    return [(region, along_lanes(xp, kernel, axis, block)[0]) for region, (block,) in blocks]

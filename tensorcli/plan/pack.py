@@ -1,0 +1,75 @@
+"""Gather entries, which come in row order, into CSR."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from tensorcli.core.dtypes import INT32, INT64, DType
+from tensorcli.core.passes import Result
+from tensorcli.core.regions import Shape, flat_start
+from tensorcli.core.sparse import INDEX_STEP, Csr, Entries, Member
+from tensorcli.core.tensor import Array, Namespace
+from tensorcli.core.workspace import Spool, Workspace
+from tensorcli.kernels.elementwise import is_nonzero
+from tensorcli.kernels.nonzero import flat_positions
+from tensorcli.plan import sparse
+from tensorcli.plan.graph import Node
+from tensorcli.plan.needs import Demands
+from tensorcli.plan.planner import Planner
+from tensorcli.plan.sweep import Blocks
+
+
+def pack(workspace: Workspace, shape: Shape, dtype: DType, pieces: Iterable[Entries]) -> Csr:
+    """A piece may continue the row that the one before it ended in."""
+    height = prod(shape[:-1])
+    pointers = workspace.store((height + 1,), INT64)
+    cols, values = Spool(workspace, INT32 if shape[-1] < 2**31 else INT64), Spool(workspace, dtype)
+    written = 0
+
+    def write_pointers(stop: int, rows: Array, starts: Array) -> int:
+        for first in range(written, stop, INDEX_STEP):
+            numbers = range(first, min(stop, first + INDEX_STEP))
+            among = np.searchsorted(rows, np.arange(numbers.start, numbers.stop))
+            pointers.write((numbers,), starts[among] + cols.length)
+        return stop
+
+    for entries in pieces:
+        if len(entries.cols):
+            written = write_pointers(int(entries.rows[-1]) + 1, entries.rows, entries.pointers)
+            cols.append(entries.cols)
+            values.append(entries.values)
+    write_pointers(height + 1, np.zeros(0, INT64), np.zeros(1, INT64))
+    members = Member("indptr", pointers), Member("indices", cols.tensor()), Member("data", values.tensor())
+    return Csr("the result", shape, *members, canonical=True)
+
+
+def entries_of(planner: Planner, node: Node, keep_zeros: bool, then: Callable[[Entries], Result]) -> Iterator[Result]:
+    """What the workers make, with `then`, of a node's non-zero elements and, if asked, of the zeros a sparse file stores."""
+    if (form := sparse.form_of(planner, [node])) and not form.fills[0]:
+        yield from form.run(partial(_stored_entries, keep_zeros, then))
+        return
+    demands = Demands(ordered=True, result_bytes=4 + node.dtype.itemsize)
+    for task in planner.sweep([node], partial(_nonzero_entries, node.shape, then), demands):
+        yield from task
+
+
+def _stored_entries(
+    keep_zeros: bool, then: Callable[[Entries], Result], entries: Entries, blocks: list[Array]
+) -> Result:
+    entries = sparse.with_values(entries, blocks)
+    return then(entries if keep_zeros else entries.filtered(is_nonzero(np, entries.values)))
+
+
+def _nonzero_entries(shape: Shape, then: Callable[[Entries], Result], xp: Namespace, blocks: Blocks) -> list[Result]:
+    pieces = []
+    for region, (block,) in blocks:
+        width, first_row = block.shape[-1], flat_start(region[:-1], shape[:-1])
+        positions = flat_positions(xp, is_nonzero(xp, block))
+        pointers = xp.searchsorted(positions, xp.arange(0, block.size + 1, width))
+        cols = positions.astype(xp.int32 if shape[-1] < 2**31 else xp.int64)
+        cols -= cols // width * width - region[-1].start
+        rows = xp.arange(first_row, first_row + len(pointers) - 1)
+        pieces.append(then(Entries(rows, pointers, cols, block.reshape(-1).take(positions, mode="wrap"))))
+    return pieces

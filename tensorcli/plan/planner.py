@@ -1,0 +1,239 @@
+"""Run a graph in rounds. Each round is one pass that serves every job that is ready on the same grid."""
+
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorcli.core.passes import Result
+from tensorcli.core.regions import Shape
+from tensorcli.core.sparse import Scattered
+from tensorcli.core.tensor import Array, InMemory, Namespace, Sink
+from tensorcli.core.workspace import Workspace
+from tensorcli.plan import graph
+from tensorcli.plan.graph import Lanes, Node, Reduce, Reshape, Source, walk
+from tensorcli.plan.jobs import Fold, Job, Write, visit_all
+from tensorcli.plan.needs import Demands, Needs, choose_blocking, combined, no_needs, run_shape
+from tensorcli.plan.schedule import Schedule
+from tensorcli.plan.survey import Survey
+from tensorcli.plan.sweep import Blocks, make_pass, spool_unless_in_order
+
+
+class Goal(NamedTuple):
+    """A node to write to `sinks` or, without any, to keep for later passes."""
+
+    node: Node
+    sinks: tuple[Sink, ...] = ()
+
+    @property
+    def folds(self) -> bool:
+        return isinstance(self.node, Reduce)
+
+    @property
+    def visited(self) -> Node:
+        """The node whose blocks the pass goes through."""
+        return self.node.args[0] if self.folds else self.node
+
+
+class Planner:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self._replacements: dict[Node, Node] = {}  # what earlier passes computed
+        self.fused: set[Node] = set()  # lane kernels that are as well placed as they can be
+        self._dense: set[Node] = set()  # reductions of sparse tensors that need every element after all
+
+    def write(self, goals: Iterable[Goal]) -> None:
+        pending = [goal for goal in goals if goal.node.size]
+        while pending:
+            finished = self._round(pending, [])
+            pending = [goal for goal in pending if goal not in finished]
+
+    def keep(self, nodes: Sequence[Node]) -> list[Node]:
+        """Compute nodes into memory or scratch, row-major, and give the nodes that read them back."""
+        stores = {node: self.workspace.store(node.shape, node.dtype) for node in dict.fromkeys(nodes)}
+        self.write(Goal(node, (store,)) for node, store in stores.items())
+        return [Source(stores[node]) for node in nodes]
+
+    def compute(self, nodes: Sequence[Node]) -> list[Array]:
+        """Small results, as arrays."""
+        results = [InMemory(np.empty(node.shape, node.dtype)) for node in nodes]
+        self.write(Goal(node, (result,)) for node, result in zip(nodes, results, strict=True))
+        return [result.array for result in results]
+
+    def sweep(
+        self, nodes: Sequence[Node], visit: Callable[[Namespace, Blocks], Result], demands: Demands, whole: Shape = ()
+    ) -> Generator[Result, None, None]:
+        """Visit the blocks of nodes of one shape. The blocks are at least `whole`."""
+        if nodes[0].size:
+            self.prepare(nodes)
+            least = no_needs(nodes[0].shape, 1)
+            yield from self._pass(nodes, visit, demands, least._replace(whole=whole or least.whole))
+
+    def prepare(self, nodes: Sequence[Node]) -> Survey:
+        """Run the passes that `nodes` wait for."""
+        while (survey := self.survey(nodes)).barriers:
+            self._round([], nodes)
+        return survey
+
+    def survey(self, nodes: Iterable[Node]) -> Survey:
+        return Survey(self.workspace, map(self.resolve, nodes), self.args_of, self.fused, self._dense)
+
+    def replace(self, node: Node, computed: Node) -> None:
+        self._replacements[node] = computed
+
+    def resolve(self, node: Node) -> Node:
+        while node in self._replacements:
+            node = self._replacements[node]
+        return node
+
+    def args_of(self, node: Node) -> list[Node]:
+        return [self.resolve(arg) for arg in node.args] if node.size else []
+
+    def sources(self, nodes: Iterable[Node], ignoring: Collection[Node] = ()) -> list[Source]:
+        reached = walk(map(self.resolve, nodes), lambda node: () if node in ignoring else self.args_of(node))
+        return [node for node in reached if isinstance(node, Source) and node not in ignoring]
+
+    def spool_streams(self, nodes: Iterable[Node]) -> None:
+        """Copy the pipes that `nodes` read to scratch, where they can be read again and in any order."""
+        for source in self.sources(nodes):
+            if stream := source.tensor.stream:
+                stream.spool()
+
+    def _round(self, pending: Sequence[Goal], wanted: Sequence[Node]) -> list[Goal]:
+        """Run one pass toward the `pending` goals and the `wanted` nodes. Gives the goals that it finished."""
+        roots = [*(goal.node for goal in pending), *wanted]
+        survey = self.survey(roots)
+        for barrier in survey.barriers:
+            if isinstance(barrier, Lanes | Reshape) or _is_scattered(barrier) or survey.is_sparse_reduction(barrier):
+                self._spool_if_needed_again([barrier], roots, ignoring=[barrier])
+                self._rework(barrier, survey)
+                return []
+        ready = [goal for goal in pending if self.resolve(goal.node) in survey.needs]
+        candidates = [Goal(node) for node in survey.barriers]
+        if len({root.shape for root in roots}) > 1:
+            # Results of different shapes can still share a pass, as reductions over the grid of their input.
+            for goal in list(ready):
+                if reductions := self._outermost_reductions(goal.node):
+                    ready.remove(goal)
+                    candidates += map(Goal, reductions)
+        group = self._group([*sorted(dict.fromkeys(candidates), key=lambda goal: goal.folds), *ready], survey)
+        kept = [goal.node for goal in group if not goal.sinks]
+        later = [*(goal.node for goal in pending if goal not in group), *wanted]
+        self._spool_if_needed_again([goal.visited for goal in group], later, ignoring=kept)
+        self._run(group)
+        return group
+
+    def _outermost_reductions(self, root: Node) -> list[Node]:
+        def shrinks(node: Node) -> bool:
+            return isinstance(node, Reduce) and node.args[0].size > root.size
+
+        return [*filter(shrinks, walk([self.resolve(root)], lambda node: () if shrinks(node) else self.args_of(node)))]
+
+    def _group(self, goals: list[Goal], survey: Survey) -> list[Goal]:
+        """The first goal, and the others that its pass can serve."""
+        group, shape = goals[:1], goals[0].visited.shape
+        needs = survey.needs[self.resolve(goals[0].visited)]
+        for goal in goals[1:]:
+            if goal.visited.shape == shape:
+                joint = combined([needs, own := survey.needs[self.resolve(goal.visited)]])
+                lanes_cross = joint.whole_bytes > 2 * max(self.workspace.lane_bytes, needs.whole_bytes, own.whole_bytes)
+                if not lanes_cross and self._open_bytes([*group, goal]) <= self.workspace.chunk_bytes:
+                    group, needs = [*group, goal], joint
+        return group
+
+    def _open_bytes(self, group: Sequence[Goal], ordered: bool = False) -> int:
+        """The size of the reductions that stay unfinished through a pass, as it does not follow their axes."""
+        demands = self._demands(group)
+        followed = None if ordered or demands.ordered else demands.reduced
+        calls = [goal.node for goal in group if isinstance(goal.node, Reduce) and goal.node.axes != followed]
+        return sum(call.size * dtype.itemsize for call in calls for dtype in call.dtypes)
+
+    def _demands(self, group: Sequence[Goal]) -> Demands:
+        in_order = [goal.node.dtype.itemsize for goal in group if any(sink.sequential for sink in goal.sinks)]
+        calls = [goal.node for goal in group if isinstance(goal.node, Reduce)]
+        return Demands(bool(in_order), sum(in_order), max(calls, key=lambda call: call.size).axes if calls else ())
+
+    def _run(self, group: Sequence[Goal]) -> None:
+        workspace, nodes = self.workspace, [goal.visited for goal in group]
+        jobs: list[Job] = []
+        computed: dict[Node, Node] = {}
+        for node, sinks in group:
+            if not sinks:
+                parts = node.parts if isinstance(node, Reduce) else [node]
+                stores = [workspace.store(part.shape, part.dtype) for part in parts]
+                computed.update(zip(parts, map(Source, stores), strict=True))
+                sinks = tuple(stores)
+            jobs.append(Fold(node, sinks) if isinstance(node, Reduce) else Write(node, sinks))
+        if self._open_bytes(group, ordered=True) > workspace.chunk_bytes:
+            self.spool_streams(nodes)
+        least = no_needs(nodes[0].shape, 1)
+        if written := [goal.node.dtype.itemsize for goal in group if not goal.folds]:
+            least = least._replace(run=run_shape(workspace, nodes[0].shape, min(written)))
+        with closing(self._pass(nodes, partial(visit_all, jobs), self._demands(group), least)) as results:
+            for all_notes in results:
+                for job, notes in zip(jobs, all_notes, strict=True):
+                    job.collect(workspace.xp, notes)
+        self._replacements.update(computed)
+
+    def _pass(
+        self, nodes: Sequence[Node], visit: Callable[[Namespace, Blocks], Result], demands: Demands, least: Needs
+    ) -> Generator[Result, None, None]:
+        workspace, shape = self.workspace, nodes[0].shape
+        survey, nodes = self.prepare(nodes), [self.resolve(node) for node in nodes]
+        needs = combined([least, *(survey.needs[node] for node in nodes)])
+        spanned = [axis for axis, length in enumerate(shape) if needs.whole[axis] == length]
+        schedule = Schedule(workspace.xp, nodes, self.args_of, spanned)
+        if schedule.most_live > 16 and not needs.costly:
+            needs = needs._replace(weight=needs.weight * schedule.most_live / 16)
+        if any(tensor.stream for tensor, _ in schedule.reads.values()):
+            if blocking := choose_blocking(workspace, shape, needs, demands._replace(ordered=True)):
+                spool_unless_in_order(schedule, shape, blocking.tile)
+            else:
+                self.spool_streams(nodes)
+            if any(tensor.stream for tensor, _ in schedule.reads.values()):
+                demands = demands._replace(ordered=True)
+        if blocking := choose_blocking(workspace, shape, needs, demands):
+            yield from workspace.runner.run(make_pass(workspace, schedule, shape, needs, demands, blocking, visit))
+        elif demands.ordered:
+            yield from self._pass(self.keep(nodes), visit, demands, least)
+        else:
+            for source in self.sources(nodes):
+                if source.tensor.chunks:
+                    self._restage(source, source.tensor.chunks)
+            yield from self._pass(nodes, visit, demands, least)
+
+    def _restage(self, source: Source, chunks: Shape) -> None:
+        """Decode each chunk once into scratch, with the axes in the order that makes the longest writes."""
+        order = sorted(range(len(chunks)), key=lambda axis: (chunks[axis] >= source.shape[axis], chunks[axis]))
+        turned = graph.transpose(source, order)
+        job = Write(turned, [store := self.workspace.store(turned.shape, turned.dtype)])
+        for _ in self._pass([turned], partial(visit_all, [job]), Demands(), no_needs(turned.shape, 1)):
+            pass
+        self._replacements[source] = graph.transpose(Source(store), map(order.index, range(len(order))))
+
+    def _rework(self, barrier: Node, survey: Survey) -> None:
+        """Replace a barrier that takes more than one plain pass."""
+        from tensorcli.plan import long_lanes, sparse, sparse_reduce  # they build on this class
+
+        if isinstance(barrier, Reshape):
+            self._replacements[barrier] = graph.reshape(self.keep(barrier.args)[0], barrier.shape)
+        elif isinstance(barrier, Lanes):
+            pairs = zip(barrier.parts, long_lanes.rework(self, barrier, survey), strict=True)
+            self._replacements.update((old, new) for old, new in pairs if new is not old)
+        elif isinstance(barrier, Source) and isinstance(tensor := barrier.tensor, Scattered):
+            pieces = tensor.pieces(sparse.task_entries(self.workspace))
+            self._replacements[barrier] = Source(sparse.ordered(self, tensor.name, tensor.shape, tensor.dtype, pieces))
+        elif isinstance(barrier, Reduce) and (parts := sparse_reduce.reduce(self, barrier)):
+            self._replacements.update(zip(barrier.parts, parts, strict=True))
+        else:
+            self._dense.add(barrier)
+
+    def _spool_if_needed_again(self, now: Iterable[Node], later: Iterable[Node], ignoring: Collection[Node]) -> None:
+        if streams := {source.tensor.stream for source in self.sources(now)} - {None}:
+            self.spool_streams(source for source in self.sources(later, ignoring) if source.tensor.stream in streams)
+
+
+def _is_scattered(node: Node) -> bool:
+    return isinstance(node, Source) and isinstance(node.tensor, Scattered)

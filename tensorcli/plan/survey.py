@@ -1,0 +1,134 @@
+"""Find the barriers in a graph: the nodes that need a pass of their own before the rest can be fused."""
+
+from collections.abc import Callable, Collection, Iterable
+from math import prod
+
+from tensorcli.core.regions import Shape, replaced, shape_of
+from tensorcli.core.sparse import Scattered
+from tensorcli.core.workspace import Workspace
+from tensorcli.kernels import sorting
+from tensorcli.plan.graph import Call, Constant, Lanes, Map, Node, Part, Reduce, Source, View, note_sparse, walk
+from tensorcli.plan.needs import SHORTENING, Needs, combined, longest, no_needs, run_shape
+
+# The lane kernels that `long_lanes` can run on a lane in pieces.
+SPLITTABLE = (sorting.sort, sorting.unsort, sorting.accumulate)
+
+
+class Survey:
+    """`needs` holds every node that can be computed now, and `barriers` what the others are waiting for."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        roots: Iterable[Node],
+        args_of: Callable[[Node], list[Node]],
+        fused: Collection[Node],
+        dense: Collection[Node],
+    ) -> None:
+        self.workspace, self.args_of, self._fused, self._dense = workspace, args_of, fused, dense
+        self.sparse: dict[Node, Node] = {}
+        self.needs: dict[Node, Needs] = {}
+        self.barriers: dict[Node, None] = {}  # an ordered set
+        for node in walk(roots, args_of):
+            args = args_of(node)
+            note_sparse(self.sparse, node, args)
+            if all(arg in self.needs for arg in args) and (needs := self._needs(node, args)):
+                self.needs[node] = needs._replace(weight=max(needs.weight, node.dtype.itemsize))
+
+    def _needs(self, node: Node, args: list[Node]) -> Needs | None:
+        match node:
+            case _ if node.size == 0 or (not any(arg.size for arg in args) and not isinstance(node, Source)):
+                return no_needs(node.shape, 1)
+            case Source() if not isinstance(node.tensor, Scattered):
+                return self._source(node)
+            case Map():
+                return self._map(node, args)
+            case View():
+                return self._view(node, args[0])
+            case Part():
+                return self.needs[args[0]]
+            case Call() if not self.is_sparse_reduction(node) and self._fits(node, needs := self.call_needs(node)):
+                return needs
+        self.barriers[node] = None
+        return None
+
+    def is_sparse_reduction(self, node: Node) -> bool:
+        return isinstance(node, Reduce) and self.args_of(node)[0] in self.sparse and node not in self._dense
+
+    def _source(self, node: Source) -> Needs:
+        tensor, itemsize = node.tensor, node.dtype.itemsize
+        needs = no_needs(node.shape, itemsize)
+        if tensor.chunks:
+            chunk = tuple(map(min, tensor.chunks, node.shape))
+            return needs._replace(chunk=chunk, chunk_weight=itemsize, largest_chunk=prod(tensor.chunks) * itemsize)
+        if tensor.order is not None:
+            return needs._replace(run=run_shape(self.workspace, node.shape, itemsize, tensor.order))
+        return needs
+
+    def _view(self, node: View, arg: Node) -> Needs:
+        needs = self.needs[arg]
+
+        def thinned(lengths: Shape) -> Shape:
+            return tuple(min(len(axis), -(-n // abs(axis.step))) for axis, n in zip(node.region, lengths, strict=True))
+
+        whole = tuple(map(min, needs.whole, shape_of(node.region)))
+        needs = needs.scaled(prod(needs.whole) / prod(whole))  # part of a lane costs as much as all of it
+        return needs._replace(whole=whole, run=thinned(needs.run), chunk=thinned(needs.chunk)).rearranged(node.axes)
+
+    def _map(self, node: Map, args: list[Node]) -> Needs | None:
+        parts: dict[Node, Needs | None] = {}
+        for arg in args:
+            needs = self.needs[arg].rearranged([*[None] * (len(node.shape) - len(arg.shape)), *range(len(arg.shape))])
+            parts[arg] = needs if arg.size == node.size else self._stretched(node, arg, needs)
+        if None in parts.values():
+            return None
+        needs = combined([no_needs(node.shape, 1), *filter(None, parts.values())])
+        spans = {arg: part.whole_bytes for arg, part in parts.items() if part and prod(part.whole) > 1}
+        if len(spans) > 1 and needs.whole_bytes > 2 * max(self.workspace.lane_bytes, *spans.values()):
+            self.barriers[min(spans, key=lambda arg: arg.size)] = None  # lanes that cross each other
+            return None
+        return needs
+
+    def _stretched(self, node: Map, arg: Node, needs: Needs) -> Needs | None:
+        """A broadcast argument is computed again for each block, unless a block spans the axes that it lacks."""
+        workspace, trivial = self.workspace, no_needs(node.shape, 1)
+        padded = (1,) * (len(node.shape) - len(arg.shape)) + arg.shape
+        spanned = tuple(length if own == 1 else 1 for length, own in zip(node.shape, padded, strict=True))
+        stretched = needs.scaled(arg.size / node.size)._replace(whole=longest([needs.whole, spanned]))
+        if needs.costly:
+            if stretched.run_bytes <= workspace.tile_bytes and stretched.chunks_fit(workspace, stretched.whole):
+                return stretched
+        elif not needs.chunk_weight:
+            seldom_repeated = prod(spanned) * needs.weight <= workspace.block_bytes // 16
+            too_large_to_keep = arg.size * arg.dtype.itemsize > workspace.lane_bytes
+            if seldom_repeated or too_large_to_keep or self._is_at_hand(arg):
+                return trivial
+        self.barriers[arg] = None
+        return None
+
+    def _is_at_hand(self, node: Node) -> bool:
+        """Whether keeping a copy of `node` would gain nothing."""
+        while isinstance(node, View):
+            (node,) = self.args_of(node)
+        return isinstance(node, Source | Constant)
+
+    def call_needs(self, call: Call) -> Needs:
+        """The needs of a reduction or lane kernel that runs inside a block."""
+        kept = [None if axis in call.axes else axis for axis in range(len(call.shape))]
+        args = [self.needs[arg].rearranged(kept).scaled(arg.size / call.size) for arg in self.args_of(call)]
+        needs = combined(args)._replace(costly=True)
+        if not isinstance(call, Lanes):
+            return needs
+        weight = max(needs.weight, call.dtype.itemsize)
+        return needs._replace(whole=replaced(needs.whole, call.axes, call.length), weight=weight)
+
+    def _fits(self, call: Call, needs: Needs) -> bool:
+        workspace = self.workspace
+        if isinstance(call, Reduce):
+            spanned_anyway = self.needs[self.args_of(call)[0]].whole_bytes >= needs.whole_bytes and prod(needs.run) == 1
+            fits = needs.run_bytes <= workspace.tile_bytes or spanned_anyway
+        else:
+            assert isinstance(call, Lanes)
+            long = needs.whole_bytes > workspace.lane_bytes and call.kernel in SPLITTABLE
+            fits = not long and (prod(needs.run) == 1 or needs.run_bytes <= SHORTENING * workspace.tile_bytes)
+        return call in self._fused or (fits and needs.chunks_fit(workspace, needs.whole))

@@ -1,0 +1,80 @@
+"""One pass over a grid: read each tile, run the schedule on its blocks, and hand them to a visitor."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from math import prod
+from typing import TypeAlias
+
+from tensorcli.core.passes import Pass, Result
+from tensorcli.core.regions import Grid, Region, Shape, whole
+from tensorcli.core.tensor import Array, Namespace
+from tensorcli.core.workspace import Workspace
+from tensorcli.plan.needs import Blocking, Demands, Needs
+from tensorcli.plan.schedule import Schedule
+
+Blocks: TypeAlias = Iterator[tuple[Region, list[Array]]]
+Task: TypeAlias = list[tuple[Region, dict[int, Array]]]  # tiles, each with what was read for it from pipes
+
+# Blocks to a task, where the results are small: fewer hand-overs between threads.
+BATCH = 8
+# Arrays that a kernel makes besides its result. Sorting with indices is the hungriest.
+KERNEL_ARRAYS = 3
+
+
+def make_pass(
+    workspace: Workspace,
+    schedule: Schedule,
+    shape: Shape,
+    needs: Needs,
+    demands: Demands,
+    blocking: Blocking,
+    visit: Callable[[Namespace, Blocks], Result],
+) -> Pass[Result]:
+    block, tile = blocking
+    order = () if demands.ordered else tuple(sorted(range(len(shape)), key=lambda axis: axis in demands.reduced))
+    grid = Grid(whole(shape), tile, order)
+    piped = [slot for slot, (tensor, _) in schedule.reads.items() if tensor.stream]
+    chunked = [slot for slot, (tensor, _) in schedule.reads.items() if tensor.chunks]
+    tile_bytes = prod(tile) * needs.weight
+    batch = max(1, min(len(grid) // 32, int(BATCH * workspace.block_bytes // tile_bytes)))
+    if piped or demands.result_bytes:
+        batch = 1
+
+    def tasks() -> Iterator[Task]:
+        tiles = iter(grid)
+        while task := [(tile, {slot: schedule.read(slot, tile) for slot in piped}) for tile in islice(tiles, batch)]:
+            yield task
+
+    decoding = prod(tile) * needs.chunk_weight * len(chunked) + 2 * needs.largest_chunk
+    computing = prod(block) * needs.weight * (min(schedule.most_live, 2 + len(schedule.reads)) + KERNEL_ARRAYS)
+    waiting = 2 * (prod(tile) * demands.result_bytes + tile_bytes * len(piped))
+    workspace.require(decoding, "decoding one chunk")
+    workspace.require(computing, "one lane")
+    kernel = partial(_run_task, schedule, block, chunked, visit)
+    return Pass(kernel, tasks(), -(-len(grid) // batch), int(decoding + computing + waiting))
+
+
+def _run_task(
+    schedule: Schedule, block: Shape, chunked: list[int], visit: Callable[[Namespace, Blocks], Result], task: Task
+) -> Result:
+    def blocks() -> Blocks:
+        for tile, piped in task:
+            held = piped | {slot: schedule.read(slot, tile) for slot in chunked}
+            for region in Grid(tile, block):
+                yield region, schedule.run(region, tile, held)
+
+    return visit(schedule.xp, blocks())
+
+
+def spool_unless_in_order(schedule: Schedule, shape: Shape, tile: Shape) -> None:
+    """Copy to scratch each pipe that row-major tiles would not read once, from front to back."""
+    cut_axes = [axis for axis in range(len(shape)) if tile[axis] < shape[axis]]
+    readers = Counter(tensor.stream for tensor, _ in schedule.reads.values())
+    for tensor, window in schedule.reads.values():
+        if stream := tensor.stream:
+            slowest_first = [window[axis] for axis in tensor.order or () if len(window[axis][1]) > 1]
+            leading = [axis for axis, positions in slowest_first[: len(cut_axes)] if positions.step > 0]
+            if readers[stream] > 1 or leading != cut_axes:
+                stream.spool()
