@@ -1,0 +1,1 @@
+"""The expression language: text is parsed, and typed values build a graph."""

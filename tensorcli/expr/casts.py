@@ -1,0 +1,43 @@
+"""Casts that refuse to lose a value."""
+
+from typing import Any
+
+import numpy as np
+
+from tensorcli.core import dtypes
+from tensorcli.core.dtypes import BOOL, DType
+from tensorcli.expr.arguments import as_dtype
+from tensorcli.expr.value import Value, as_value, derived, holds
+from tensorcli.kernels import elementwise
+from tensorcli.plan import graph
+
+
+def truth(thing: Any) -> Value:
+    """Where a value is not zero."""
+    value = as_value(thing)
+    if value.dtype == BOOL:
+        return value
+    return derived(graph.mapped(elementwise.is_nonzero, [value.node], BOOL), [value])
+
+
+def astype(x: Any, dtype: Any) -> Value:
+    value, dtype = as_value(x), as_dtype(dtype)
+    if dtype == BOOL:
+        return truth(value)
+    node = graph.cast(value.node, dtype)
+    if _always_fits(value, dtype):
+        return derived(node, [value], value.bounds if dtypes.is_integer(dtype) else None)
+    lost = graph.mapped(elementwise.lost_in_cast, [value.node, node], BOOL)
+    return derived(node, [value]).failing(lost, f"{dtype} cannot hold {{value}}{{at}}", value.node)
+
+
+def _always_fits(value: Value, dtype: DType) -> bool:
+    if value.dtype == dtype:
+        return True
+    if dtypes.is_ml(dtype):
+        return value.dtype == BOOL
+    if not dtypes.is_integer(value.dtype):
+        return bool(np.can_cast(dtypes.widened(value.dtype), dtype))
+    if dtypes.is_integer(dtype):
+        return holds(dtype, value.bounds)
+    return bool(max(map(abs, value.bounds)) <= 2 ** (np.finfo(dtype).nmant + 1))

@@ -1,0 +1,70 @@
+"""Tensors that are made, not read."""
+
+from functools import cache
+from math import ceil, isfinite
+from typing import Any
+
+import numpy as np
+
+from tensorcli.core.dtypes import FLOAT64, INT64
+from tensorcli.core.errors import Error
+from tensorcli.core.regions import Region, checked_shape
+from tensorcli.core.tensor import Array, Tensor
+from tensorcli.expr.arguments import as_axis, as_real
+from tensorcli.expr.casts import astype
+from tensorcli.expr.composite import add, multiply
+from tensorcli.expr.shaping import broadcast_to, sliced
+from tensorcli.expr.value import Value, as_result, typed
+from tensorcli.plan.graph import Source
+
+
+class Positions(Tensor):
+    """0, 1, 2 and so on."""
+
+    def __init__(self, length: int) -> None:
+        self.shape, self.dtype = checked_shape([length]), INT64
+
+    def read(self, region: Region) -> Array:
+        return np.arange(len(region[0]), dtype=INT64) * region[0].step + region[0].start
+
+
+@cache
+def _positions(length: int) -> Value:
+    return typed(Source(Positions(length)), (0, max(0, length - 1)))
+
+
+def coord(x: Any, axis: Any) -> Value:
+    """Each element's own position along an axis."""
+    shape = as_result(x).shape
+    axis = as_axis(axis, shape)
+    return broadcast_to(sliced(_positions(shape[axis]), (..., *[None] * (len(shape) - 1 - axis))), shape)
+
+
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Value:
+    start, stop = (0, start) if stop is None else (start, stop)
+    start, stop, step = (as_real(number, "a limit of arange") for number in (start, stop, step))
+    if not step or not isfinite((stop - start) / step):
+        raise Error("arange needs finite limits and a step that is not zero")
+    if all(isinstance(number, int) for number in (start, stop, step)):
+        length = int(-((start - stop) // step))
+    else:
+        length, step = ceil((stop - start) / step), float(start + step) - start  # the step that NumPy takes
+    value = add(multiply(_positions(max(0, length)), step), start)
+    return value if dtype is None else astype(value, dtype)
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Value:
+    return broadcast_to(fill_value if dtype is None else astype(fill_value, dtype), shape)
+
+
+def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Value:
+    like = as_result(a)
+    return full(like.shape, fill_value, like.dtype if dtype is None else dtype)
+
+
+def filled(fill_value: int, shape: Any, dtype: Any = FLOAT64) -> Value:
+    return full(shape, fill_value, dtype)
+
+
+def filled_like(fill_value: int, a: Any, dtype: Any = None) -> Value:
+    return full_like(a, fill_value, dtype)

@@ -1,0 +1,170 @@
+"""Everything that a program can call. A new function is one line here, and one word in the manual."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensorcli.expr import arithmetic, bounds, casts, composite, creation, ordering, reductions, shaping
+from tensorcli.expr.arguments import as_dtype
+from tensorcli.expr.value import Value, as_result
+from tensorcli.kernels.elementwise import Bounds
+
+Function: TypeAlias = Callable[..., Any]
+
+
+def ufunc(name: str, rule: Callable[..., Bounds] | None = None) -> dict[str, Function]:
+    """NumPy's ufunc. Integers stay integers if a `rule` gives the result's bounds, and else become floats."""
+
+    def unary(x: Any, /) -> Value:
+        return arithmetic.apply(name, rule, x)
+
+    def binary(a: Any, b: Any, /) -> Value:
+        return arithmetic.apply(name, rule, a, b)
+
+    return {name: unary if getattr(np, name).nin == 1 else binary}
+
+
+def ufuncs(names: str) -> dict[str, Function]:
+    return {name: ufunc(name)[name] for name in names.split()}
+
+
+def each(names: str, function: Function) -> dict[str, Function]:
+    """Functions that differ only in being told their name."""
+    return {name: partial(function, name) for name in names.split()}
+
+
+def with_nan_form(name: str, function: Function, *first: Any) -> dict[str, Function]:
+    return {name: partial(function, *first, False), f"nan{name}": partial(function, *first, True)}
+
+
+def _cast(dtype: str, x: Any) -> Value:
+    return casts.astype(x, as_dtype(dtype))
+
+
+FUNCTIONS: dict[str, Function] = {
+    # Element-wise, exact on integers
+    **ufunc("add", bounds.add),
+    **ufunc("subtract", bounds.subtract),
+    **ufunc("multiply", bounds.multiply),
+    **ufunc("floor_divide", bounds.floor_divide),
+    **ufunc("remainder", bounds.remainder),
+    **ufunc("fmod", bounds.toward_zero),
+    **ufunc("power", bounds.power),
+    **ufunc("square", bounds.square),
+    **ufunc("negative", bounds.negative),
+    **ufunc("positive", bounds.same),
+    **ufunc("conjugate", bounds.same),
+    **ufunc("absolute", bounds.absolute),
+    **ufunc("sign", bounds.sign),
+    **ufunc("minimum", bounds.minimum),
+    **ufunc("maximum", bounds.maximum),
+    **ufunc("fmin", bounds.minimum),
+    **ufunc("fmax", bounds.maximum),
+    **ufunc("bitwise_and", bounds.bitwise_and),
+    **ufunc("bitwise_or", bounds.bitwise),
+    **ufunc("bitwise_xor", bounds.bitwise),
+    **ufunc("left_shift", bounds.left_shift),
+    **ufunc("right_shift", bounds.toward_zero),
+    **each("floor ceil trunc", composite.rounding),
+    **each("real imag", composite.complex_part),
+    "invert": composite.invert,
+    "clip": composite.clip,
+    "round": composite.round_,
+    "relu": composite.relu,
+    "gcd": composite.gcd,
+    "lcm": composite.lcm,
+    "nan_to_num": composite.nan_to_num,
+    "where": arithmetic.where,
+    # Element-wise, giving floats
+    **ufuncs("divide float_power sqrt cbrt exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2"),
+    **ufuncs("sin cos tan arcsin arccos arctan arctan2 hypot sinh cosh tanh arcsinh arccosh arctanh"),
+    **ufuncs("degrees radians rint fabs copysign nextafter spacing heaviside ldexp"),
+    "reciprocal": composite.reciprocal,
+    "sigmoid": composite.sigmoid,
+    "erf": composite.erf,
+    "sinc": composite.sinc,
+    "angle": composite.angle,
+    # Element-wise, giving bools
+    **each("equal not_equal less less_equal greater greater_equal", arithmetic.compare),
+    **each("logical_and logical_or logical_xor", arithmetic.logical),
+    **ufuncs("isnan isinf isfinite signbit"),
+    "logical_not": arithmetic.logical_not,
+    "isposinf": partial(composite.is_infinity, 1),
+    "isneginf": partial(composite.is_infinity, -1),
+    "isclose": composite.isclose,
+    # Casts
+    **each("bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64", _cast),
+    **each("complex64 complex128 bfloat16 float8_e4m3fn float8_e5m2 int float complex", _cast),
+    "astype": casts.astype,
+    # Reductions
+    **with_nan_form("sum", reductions.total, "add"),
+    **with_nan_form("prod", reductions.total, "multiply"),
+    **with_nan_form("mean", reductions.mean),
+    **with_nan_form("var", reductions.spread, False),
+    **with_nan_form("std", reductions.spread, True),
+    **with_nan_form("min", reductions.extreme, "min"),
+    **with_nan_form("max", reductions.extreme, "max"),
+    **with_nan_form("argmin", reductions.arg_extreme, False),
+    **with_nan_form("argmax", reductions.arg_extreme, True),
+    **with_nan_form("median", ordering.median),
+    **with_nan_form("quantile", ordering.quantile, 1),
+    **with_nan_form("percentile", ordering.quantile, 100),
+    "any": partial(reductions.quantifier, "logical_or"),
+    "all": partial(reductions.quantifier, "logical_and"),
+    "count_nonzero": reductions.count_nonzero,
+    "ptp": reductions.peak_to_peak,
+    "norm": reductions.norm,
+    "logsumexp": reductions.logsumexp,
+    "allclose": reductions.allclose,
+    # Along an axis
+    **with_nan_form("cumsum", ordering.running, "add"),
+    **with_nan_form("cumprod", ordering.running, "multiply"),
+    "softmax": reductions.softmax,
+    "log_softmax": reductions.log_softmax,
+    "sort": partial(ordering.sort, False),
+    "argsort": partial(ordering.sort, True),
+    "take_along_axis": ordering.take_along_axis,
+    # Shapes
+    "transpose": shaping.transpose,
+    "swapaxes": shaping.swapaxes,
+    "moveaxis": shaping.moveaxis,
+    "reshape": shaping.reshape,
+    "ravel": shaping.ravel,
+    "squeeze": shaping.squeeze,
+    "expand_dims": shaping.expand_dims,
+    "flip": shaping.flip,
+    "broadcast_to": shaping.broadcast_to,
+    "len": shaping.length,
+    # New tensors
+    "array": as_result,
+    "zeros": partial(creation.filled, 0),
+    "ones": partial(creation.filled, 1),
+    "full": creation.full,
+    "zeros_like": partial(creation.filled_like, 0),
+    "ones_like": partial(creation.filled_like, 1),
+    "full_like": creation.full_like,
+    "arange": creation.arange,
+    "coord": creation.coord,
+}
+
+# NumPy's other names for the same functions.
+SYNONYMS = {
+    **{"abs": "absolute", "mod": "remainder", "pow": "power", "true_divide": "divide", "conj": "conjugate"},
+    **{"bitwise_not": "invert", "around": "round", "fix": "trunc", "amin": "min", "amax": "max"},
+    **{"deg2rad": "radians", "rad2deg": "degrees", "flatten": "ravel", "asarray": "array", "expit": "sigmoid"},
+    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+}
+
+CONSTANTS = {"pi": np.pi, "e": np.e, "inf": np.inf, "nan": np.nan, "newaxis": None}
+
+ATTRIBUTES: dict[str, Callable[[Value], Any]] = {
+    "T": shaping.transpose,
+    "shape": lambda value: value.shape,
+    "size": lambda value: value.node.size,
+    "ndim": lambda value: len(value.shape),
+    "dtype": lambda value: value.dtype,
+    "real": FUNCTIONS["real"],
+    "imag": FUNCTIONS["imag"],
+}

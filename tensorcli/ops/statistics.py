@@ -1,0 +1,110 @@
+"""The figures of `info --stats`, and histograms."""
+
+from functools import partial
+from math import inf, nan
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorcli.core import dtypes
+from tensorcli.core.sparse import Entries
+from tensorcli.core.tensor import Array, Namespace
+from tensorcli.expr import composite, reductions
+from tensorcli.expr.arithmetic import apply, compare, where
+from tensorcli.expr.value import Value, typed
+from tensorcli.kernels.elementwise import widen
+from tensorcli.kernels.reducers import Moments
+from tensorcli.plan import graph, sparse
+from tensorcli.plan.graph import Reduce
+from tensorcli.plan.needs import Demands
+from tensorcli.plan.planner import Planner
+from tensorcli.plan.sweep import Blocks
+
+
+class Histogram(NamedTuple):
+    """Bins of one width from `low` to `high`. An integer's own bin runs from half below it to half above."""
+
+    low: float
+    high: float
+    counts: Array
+
+
+class Statistics(NamedTuple):
+    """The minimum and maximum leave out NaN; the rest leave out infinities too. Complex values count by magnitude."""
+
+    min: Any
+    max: Any
+    mean: float
+    std: float
+    zeros: int
+    nan: int
+    inf: int
+    histogram: Histogram | None
+
+
+def statistics(planner: Planner, value: Value, bins: int) -> Statistics:
+    if not (size := value.node.size):
+        return Statistics(None, None, nan, nan, 0, 0, 0, None)
+    planner.spool_streams([value.node])
+    x = typed(graph.cast(value.checked(), dtypes.widened(value.dtype)))
+    x = composite.absolute(x) if x.dtype.kind == "c" else x
+    finite = x if x.is_integer else where(apply("isfinite", None, x), x, nan)
+    counted = [x] if x.is_integer else [x, compare("equal", x, -inf), compare("equal", x, inf)]
+    figures = [
+        *(reductions.extreme(name, True, finite) for name in ("min", "max")),
+        *map(reductions.count_nonzero, counted),
+    ]
+    moments = Reduce(Moments(skip_nan=not x.is_integer), finite.node, tuple(range(len(x.shape)))).parts
+    results = planner.compute([*(graph.reshape(part, ()) for part in moments), *(figure.node for figure in figures)])
+    count, mean, squares, low, high, nonzero, *infinities = (result[()] for result in results)
+    falling, rising = map(int, infinities or (0, 0))
+    ends = [*[-inf] * bool(falling), *[low, high] * bool(count), *[inf] * bool(rising)] or [None]
+    return Statistics(
+        ends[0],
+        ends[-1],
+        float(mean) if count else nan,
+        float(np.sqrt(squares / count)),
+        size - int(nonzero),
+        size - int(count) - falling - rising if not x.is_integer else 0,
+        falling + rising,
+        _histogram(planner, finite, low, high, bins) if count else None,
+    )
+
+
+def _histogram(planner: Planner, finite: Value, low: Any, high: Any, bins: int) -> Histogram:
+    start, stop = float(low), float(high)
+    if finite.is_integer and stop - start < 2**40 and max(-start, stop) < 2**51:
+        # Each bin takes the same number of integers; otherwise the bars would form a comb.
+        width = -(-(int(high) - int(low) + 1) // bins)
+        bins = -(-(int(high) - int(low) + 1) // width)
+        start, stop = start - 0.5, start - 0.5 + width * bins
+    elif start == stop:
+        bins = 1
+    count = partial(_count, start, stop, bins)
+    if form := sparse.form_of(planner, [finite.node]):
+        pieces = list(form.run(partial(_count_entries, count)))
+        counts = sum(
+            (counts for counts, _ in pieces), count(form.fills[0]) * (finite.node.size - sum(n for _, n in pieces))
+        )
+    else:
+        counts = sum(planner.sweep([finite.node], partial(_count_blocks, count), Demands()))
+    return Histogram(start, stop, counts)
+
+
+def _count(low: float, high: float, bins: int, block: Array) -> Array:
+    """The halves keep a range as wide as the whole type from overflowing. NaN goes to a bin past the last."""
+    block = widen(np, np.reshape(block, -1))
+    plain = block.dtype == np.float32 and 1e-30 < high - low < 1e30
+    places = block - np.float32(low) if plain else block.astype(np.float64) / 2 - low / 2
+    if high > low:
+        places /= ((high - low) if plain else (high / 2 - low / 2)) / bins
+    np.minimum(places, bins - 1, out=places)
+    return np.bincount(np.fmin(places, bins, out=places).astype(np.intp), minlength=bins + 1)[:bins]
+
+
+def _count_blocks(count: partial[Array], xp: Namespace, blocks: Blocks) -> Array:
+    return sum(count(block) for _, (block,) in blocks)
+
+
+def _count_entries(count: partial[Array], entries: Entries, blocks: list[Array]) -> tuple[Array, int]:
+    return count(blocks[0]), len(blocks[0])
