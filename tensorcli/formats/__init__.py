@@ -1,0 +1,1 @@
+"""File formats behind one reader and one writer interface, and the addresses that name their tensors."""

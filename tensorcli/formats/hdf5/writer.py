@@ -1,0 +1,196 @@
+"""Write HDF5. The library lays out the file, and the workers write or compress the values themselves."""
+
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from math import prod
+from typing import Any
+
+import h5py
+import numpy as np
+
+from tensorcli.core.dtypes import DType
+from tensorcli.core.errors import Error, about
+from tensorcli.core.files import File
+from tensorcli.core.raw import RawFile
+from tensorcli.core.regions import Grid, Region, Shape, overlap, shape_of, slab
+from tensorcli.core.tensor import Array, Sink
+from tensorcli.core.workspace import BLOCK_BYTES, Workspace
+from tensorcli.formats.base import Writer
+from tensorcli.formats.hdf5 import anndata_rules, codec, matlab, netcdf4
+from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, open_file, sparse_members, translated
+from tensorcli.formats.hdf5.reader import full_name, is_anndata
+from tensorcli.formats.registry import is_hdf5
+
+
+class Hdf5Writer(Writer):
+    default_name = "/data"
+    holds_sparse = compresses = True
+
+    def __init__(self, file: File, workspace: Workspace, compress: bool) -> None:
+        super().__init__(file, workspace, compress)
+        self.root = open_file(file, "w", locking=False)  # the temporary file has our own lock
+        self.shapes: dict[str, Shape] = {}  # of each tensor, as it is stored
+
+    def dense(self, name: str, shape: Shape, dtype: DType) -> Sink:
+        if name.rpartition("/")[0] not in self.shapes:
+            self.shapes[name] = shape
+        nbytes = prod(shape) * dtype.itemsize
+        with translated():
+            if self.compress and shape and nbytes:
+                chunk = slab(shape, BLOCK_BYTES // dtype.itemsize)
+                dataset = self.root.create_dataset(name, shape, dtype, chunks=chunk, compression="gzip", shuffle=True)
+                return ChunkSink(dataset, self.file.name)
+            self.file.require_space(nbytes)
+            plist = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+            plist.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+            plist.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+            plist.set_obj_track_times(False)
+            # The high-level call ignores these settings for a scalar.
+            kind, space = h5py.h5t.py_create(dtype, logical=True), h5py.h5s.create_simple(shape)
+            self.root[name] = dataset = h5py.Dataset(h5py.h5d.create(self.root.id, None, kind, space, plist))
+            offset = dataset.id.get_offset() if nbytes else 0
+        self.file.reserve(offset, nbytes)
+        return RawFile(self.file, offset, shape, dtype)
+
+    def sparse(self, name: str, shape: Shape) -> tuple[str, str, str]:
+        self.shapes[name] = prod(shape[:-1]), shape[-1]
+        with translated():
+            attributes = self.root.create_group(name).attrs
+            attributes.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": self.shapes[name]})
+            if len(shape) == 3:
+                attributes["dense_shape"] = shape
+        return f"{name}/indptr", f"{name}/indices", f"{name}/data"
+
+    def describe(self, name: str, attributes: Mapping[str, Any]) -> list[str]:
+        if (name or "/") not in self.root:
+            return list(attributes)
+        own, left_out = self.root[name or "/"].attrs, []
+        for key, value in attributes.items():
+            if value is not None and key not in own:
+                with suppress(*LIBRARY_ERRORS):
+                    own[key] = value
+                    continue
+            left_out.append(key)
+        return left_out
+
+    def close(self) -> None:
+        with translated():
+            self.root.close()
+
+    def abandon(self) -> None:
+        with suppress(*LIBRARY_ERRORS):
+            self.root.close()
+
+    @classmethod
+    def full_name(cls, name: str) -> str:
+        return full_name(name).removesuffix("/")
+
+    @classmethod
+    def clashes(cls, old: File, names: list[str]) -> list[str] | None:
+        if not is_hdf5(old):
+            return None
+        with open_file(old, "r") as root, translated():
+            if matlab.is_matlab_file(old) or netcdf4.is_netcdf_file(root, ""):
+                raise Error("is a MATLAB or netCDF file, which tensorcli does not write to")
+            return [name for name in names if _is_taken(root, name)]
+
+    def check_addition(self, old: File) -> None:
+        with open_file(old, "r") as root, translated():
+            if is_anndata(root):
+                anndata_rules.require_fit(root, self.shapes)
+
+    def merge(self, old: File, merged: File) -> None:
+        merged.require_space(old.size + self.file.size)
+        merged.copy_from(old, 0, old.size, 0)
+        self._add_to(merged, locking=False)
+
+    def merge_in_place(self, old: File) -> None:
+        self._add_to(old, locking=None)
+
+    def _add_to(self, file: File, locking: bool | None) -> None:
+        with translated(), open_file(self.file, "r", locking=False) as new, open_file(file, "r+", locking) as root:
+            for name in self.shapes:
+                if _is_taken(root, name):
+                    del root[name]  # first, so that the new tensor can have its room
+            for name in self.shapes:
+                root.copy(new[name], name)
+                if is_anndata(root):
+                    anndata_rules.mark(root, name)
+            for key in set(new.attrs) - set(root.attrs) - set(anndata_rules.ENCODING):
+                root.attrs[key] = new.attrs[key]
+
+
+def _is_taken(root: h5py.File, name: str) -> bool:
+    """Whether a tensor has this name. Refuses a name that could only be had by harming something else."""
+    group, parts = root, name.strip("/").split("/")
+    for depth, part in enumerate(parts, 1):
+        path, link = "/" + "/".join(parts[:depth]), group.get(part, getlink=True)
+        if link is None:
+            return False
+        item = group.get(part)
+        is_folder = isinstance(item, h5py.Group) and not sparse_members(item)
+        if depth == len(parts):
+            if is_folder and len(item):
+                raise Error(f"{path} is a group that holds other things; name a dataset in it")
+        elif not is_folder:
+            raise Error(f"{path} is not a group, so it cannot hold {name}")
+        elif item.file != root:
+            raise Error(f"{path} is a link into {item.file.filename}; write to that file instead")
+        group = item
+    return True
+
+
+class ChunkSink(Sink):
+    """Whichever worker completes a chunk compresses it. Blocks come in order, so few chunks are ever unfinished."""
+
+    sequential = True
+
+    def __init__(self, dataset: h5py.Dataset, name: str) -> None:
+        self._dataset, self._name = dataset, name
+        self._shape, self._chunk = dataset.shape, dataset.chunks
+        self._unfinished: dict[Region, tuple[Array, int]] = {}
+        self._lock = threading.Lock()
+
+    def write(self, region: Region, block: Array) -> list[tuple[tuple[int, ...], bytes]]:
+        aligned = zip(region, self._chunk, self._shape, strict=True)
+        around = tuple(range(axis.start // n * n, min(size, -(-axis.stop // n) * n)) for axis, n, size in aligned)
+        finished = []
+        for place in Grid(around, self._chunk):
+            outer, inner = zip(
+                *(overlap(own, at.start, at.stop) for own, at in zip(region, place, strict=True)), strict=True
+            )
+            chunk = block[outer] if block[outer].shape == self._chunk else self._fill(place, inner, block[outer])
+            if chunk is not None:
+                finished.append((tuple(axis.start for axis in place), codec.encode(chunk)))
+        return finished
+
+    def _fill(self, place: Region, inner: tuple[slice, ...], part: Array) -> Array | None:
+        with self._lock:
+            # A chunk at the edge is stored at full size.
+            chunk, filled = self._unfinished.pop(place, None) or (np.zeros(self._chunk, part.dtype), 0)
+            chunk[inner] = part
+            if filled + part.size == prod(shape_of(place)):
+                return chunk
+            self._unfinished[place] = chunk, filled + part.size
+        return None
+
+    def append(self, piece: list[tuple[tuple[int, ...], bytes]]) -> None:
+        with about(self._name), translated():
+            for origin, data in piece:
+                self._dataset.id.write_direct_chunk(origin, data)
+
+
+class AnnDataWriter(Hdf5Writer):
+    default_name = "/X"
+    _adds = False
+
+    def check_addition(self, old: File) -> None:
+        super().check_addition(old)
+        self._adds = True
+
+    def close(self) -> None:
+        if not self._adds:
+            with translated():
+                anndata_rules.complete(self.root, self.shapes)
+        super().close()

@@ -1,0 +1,187 @@
+"""Open the tensor that an address names."""
+
+import io
+import os
+import stat
+from contextlib import closing
+from typing import Any, NamedTuple
+
+from tensorcli.core.dtypes import NotNumeric
+from tensorcli.core.errors import Error, about, listing, suggestion
+from tensorcli.core.files import File, Stream, widen_pipe
+from tensorcli.core.tensor import Tensor
+from tensorcli.core.workspace import Workspace
+from tensorcli.formats import address as addresses
+from tensorcli.formats import registry
+from tensorcli.formats.address import STANDARD_STREAM
+from tensorcli.formats.base import Reader, ReadOptions
+from tensorcli.formats.npy import NpyPipeReader
+
+
+class Input(NamedTuple):
+    reader: Reader
+    path: str
+    name: str  # of the member, in full
+    tensor: Tensor
+    items: tuple[Any, ...] | None  # of the slice, if there is one
+    nickname: str  # what it is called in expressions, unless the user says otherwise
+
+
+class Inputs:
+    """The files that a command reads, each opened once."""
+
+    def __init__(self, workspace: Workspace, options: ReadOptions) -> None:
+        self._workspace, self._options = workspace, options
+        self._readers: dict[str, Reader] = {}
+        self._tensors: dict[tuple[str, str], Tensor] = {}
+
+    def open(self, text: str) -> Input:
+        """The one tensor that an address stands for."""
+        path, typed, index = self._split(text)
+        reader = self.reader(path)
+        with about(reader.name):
+            found = self.member(path, _named_member(reader, typed) if typed else self._main_member(path))
+            nickname = typed.rstrip("/").rpartition("/")[2] or _stem(path)
+            return found._replace(items=None if index is None else addresses.parse_slice(index), nickname=nickname)
+
+    def member(self, path: str, name: str) -> Input:
+        return Input(
+            self.reader(path), path, name, self.tensor(path, name), None, name.rpartition("/")[2] or _stem(path)
+        )
+
+    def select(self, text: str) -> tuple[str, dict[str, Tensor | Error]]:
+        """Every tensor that an address covers, or why it cannot be read: those of a file, of a group, or just one."""
+        path, typed, _ = self._split(text)
+        reader = self.reader(path)
+        with about(reader.name):
+            if self.is_sliced(text):
+                return path, self._members(path, [self.open(text).name])
+            if self.is_container(text):
+                group = self.group(text)
+                return path, self._members(path, [name for name in reader.names() if name.startswith(group)])
+            return path, self._members(path, [_named_member(reader, typed)] if typed else reader.names())
+
+    def is_sliced(self, text: str) -> bool:
+        return self._split(text)[2] is not None
+
+    def is_container(self, text: str) -> bool:
+        """Whether an address is a file or a group of named tensors."""
+        path, typed, index = self._split(text)
+        with about(self.reader(path).name):
+            return index is None and (bool(self.group(text)) if typed.strip("/") else self.reader(path).names() != [""])
+
+    def group(self, text: str) -> str:
+        """How the names in the group at an address begin; nothing if it is no group."""
+        path, typed, _ = self._split(text)
+        names = self.reader(path).names() if typed.strip("/") else []
+        starts = (f"{root}{typed.strip('/')}/" for root in ("/", ""))
+        return next((start for start in starts if any(name.startswith(start) for name in names)), "")
+
+    def _split(self, text: str) -> tuple[str, str, str | None]:
+        """The path, the name as it was typed, and the slice. A name that exists wins over a slice."""
+        path, rest, named = addresses.input_address(text)
+        reader = self.reader(path)
+        with about(reader.name):
+            typed, index = (
+                (rest, None) if named and rest and reader.find(rest) is not None else addresses.split_slice(rest)
+            )
+            if typed and not named:
+                raise Error(f"{rest} is not a slice; write one pair of brackets, as in [0, 10:20]")
+        return path, typed, index
+
+    def reader(self, path: str) -> Reader:
+        if path not in self._readers:
+            name = "standard input" if path == STANDARD_STREAM else path
+            with about(name):
+                self._readers[path] = self._open_reader(path, name)
+        return self._readers[path]
+
+    def tensor(self, path: str, name: str) -> Tensor:
+        with about(self.reader(path).label(name)):
+            return self._member(path, name).ready()
+
+    def _member(self, path: str, name: str) -> Tensor:
+        if (path, name) not in self._tensors:
+            self._tensors[path, name] = self.reader(path).open(name)
+        return self._tensors[path, name]
+
+    def _members(self, path: str, names: list[str]) -> dict[str, Tensor | Error]:
+        members: dict[str, Tensor | Error] = {}
+        for name in names:
+            try:
+                members[name] = self._member(path, name)
+            except Error as error:
+                members[name] = error
+        return members
+
+    def _main_member(self, path: str) -> str:
+        reader = self.reader(path)
+        if (main := reader.main()) is not None:
+            return main
+        if len(names := reader.names()) == 1:
+            return names[0]
+        members = self._members(path, names)
+        tensors = [name for name, member in members.items() if not isinstance(member, NotNumeric)]
+        if len(tensors) > 1:
+            raise Error(f"holds {len(tensors):,} tensors; name one, as in {path}:{tensors[0]}\n  {listing(tensors)}")
+        if tensors:
+            return tensors[0]
+        raise Error("holds no numeric tensor" + (f", only {listing(members)}" if members else ""))
+
+    def release(self, path: str) -> None:
+        """Be done with a file, and fail if it turns out to be damaged."""
+        self._tensors = {key: tensor for key, tensor in self._tensors.items() if key[0] != path}
+        with closing(self._readers.pop(path)) as reader, about(reader.name):
+            reader.verify()
+
+    def verify(self) -> None:
+        self._tensors.clear()
+        for path in list(self._readers):
+            self.release(path)
+
+    def close(self) -> None:
+        while self._readers:
+            self._readers.popitem()[1].close()
+
+    def _open_reader(self, path: str, name: str) -> Reader:
+        handle = open(0, "rb", closefd=False) if path == STANDARD_STREAM else open(path, "rb")  # noqa: SIM115
+        if handle.isatty():
+            raise Error("is a terminal; pipe a tensor in, or name a file")
+        if stat.S_ISREG(os.fstat(handle.fileno()).st_mode) and not handle.tell():
+            file = File(handle, name, None if path == STANDARD_STREAM else path)
+        else:
+            widen_pipe(handle.fileno())
+            assert isinstance(handle, io.BufferedIOBase)
+            stream = Stream(handle, name, self._workspace.scratch)
+            if (head := stream.take(len(registry.NPY_MAGIC))) == registry.NPY_MAGIC:
+                return NpyPipeReader(stream)
+            if not head:
+                raise Error("is empty; did the command before this one fail?")
+            file = stream.spool(head)
+        if not file.size:
+            raise Error("is empty")
+        if os.pread(file.fd, 2, 0) == registry.GZIP_MAGIC and not registry.is_safetensors(os.pread(file.fd, 9, 0)):
+            file = self._inflated(file)
+        return registry.reader_for(file)(file, self._workspace, self._options)
+
+    def _inflated(self, file: File) -> File:
+        from isal import igzip, isal_zlib
+
+        try:
+            with igzip.open(file.handle) as inflating:
+                return Stream(inflating, file.name, self._workspace.scratch).spool()
+        except (EOFError, isal_zlib.IsalError):
+            raise Error("is a gzip file that is cut short or damaged") from None
+
+
+def _stem(path: str) -> str:
+    return os.path.splitext(os.path.basename(path).removesuffix(".gz"))[0]
+
+
+def _named_member(reader: Reader, typed: str) -> str:
+    if (name := reader.find(typed)) is not None:
+        return name
+    names = reader.names()
+    if names == [""]:
+        raise Error(f"holds one tensor without a name; leave out :{typed}")
+    raise Error(f"has no tensor {typed}{suggestion(typed, names) or '; it holds ' + (listing(names) or 'nothing')}")

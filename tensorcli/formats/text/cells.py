@@ -1,0 +1,76 @@
+"""What one cell of a table means."""
+
+import csv
+import re
+from math import isinf
+
+from tensorcli.core.errors import Error
+
+MISSING_MARKS = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "missing", "?", "."}
+TRUTHS = {"true": True, "false": False}
+NUMBER = re.compile(r"[-+]?(?:(\d+)|(?:\d+[.,]?\d*|[.,]\d+)(?:[ed][-+]?\d+)?|(inf|infinity|nan))", re.ASCII)
+HEXADECIMAL = re.compile(r"[-+]?0x[\da-f]+", re.ASCII)
+# Digits in groups of three, which may be thousands.
+GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[.,' \xa0\u202f]\d{3})+(?:[.,]\d+)?", re.ASCII)
+
+Cell = bool | int | float | None  # None is a missing cell
+
+
+def normalised(cell: str) -> str:
+    return cell.strip().lower().replace("\N{MINUS SIGN}", "-")
+
+
+def is_missing(cell: str) -> bool:
+    cell = normalised(cell)
+    return cell in MISSING_MARKS or not cell.strip("*") or not cell.strip("-")
+
+
+def is_number(cell: str) -> bool:
+    cell = normalised(cell)
+    return cell in TRUTHS or any(pattern.fullmatch(cell) for pattern in (NUMBER, HEXADECIMAL, GROUPED))
+
+
+def is_word(cell: str) -> bool:
+    return not is_number(cell) and not is_missing(cell)
+
+
+def value_of(cell: str, decimal_mark: str) -> Cell:
+    text = normalised(cell)
+    if found := NUMBER.fullmatch(text):
+        if found[1] and len(text) < 400:
+            return int(text)
+        if (other := "," if decimal_mark == "." else ".") in text:
+            raise Error(f"{cell.strip()} is ambiguous: its {other!r} may mark decimals or thousands")
+        if isinf(number := float(text.replace(",", ".").replace("d", "e"))) and not found[2]:
+            raise Error(f"{cell.strip()[:40]} is too large for float64")
+        return number
+    if text in TRUTHS:
+        return TRUTHS[text]
+    if is_missing(text):
+        return None
+    if HEXADECIMAL.fullmatch(text):
+        return int(text, 16)
+    if GROUPED.fullmatch(text):
+        raise Error(f"{cell.strip()} has a thousands separator; save the numbers without one")
+    raise Error(f"{cell.strip()[:40]!r} is not a number")
+
+
+def split(line: str, separator: str | None) -> list[str]:
+    """A line's cells. A separator of None means any run of white space."""
+    if '"' not in line:
+        return line.split(separator)
+    if separator is None:
+        line = line.strip().replace("\t", " ")
+    try:
+        return next(csv.reader([line], delimiter=separator or " ", skipinitialspace=True))
+    except csv.Error as error:
+        raise Error(f"is not a table: {error}") from None
+
+
+def without_comments(text: str, separator: str | None) -> str:
+    """`#` starts a comment at the start of a line, or after the last cell. A spreadsheet's #N/A is a cell."""
+    if "#" not in text:
+        return text
+    mark = r"#(?!N/A|DIV/0!|VALUE!|NUM!|REF!|NAME\?|NULL!)"
+    after_cells = rf'(?<=[\d ]){mark}[^"\n{separator or ""}]*$|(?<=\d)[ \t]+# .*'
+    return re.sub(rf'(?m)^[ \t]*"?{mark}.*|{after_cells}', "", text)
