@@ -1,0 +1,17 @@
+"""Start the command, and spend as little as possible on starting and stopping Python."""
+
+import gc
+import os
+import sys
+
+
+def main() -> None:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the threads are ours; starting its pool would only cost time
+    gc.set_threshold(200_000)  # imports make many objects and no garbage
+    from tensorcli.cli.main import run
+
+    os._exit(run(sys.argv[1:]))  # everything is closed and flushed, so tearing the interpreter down gains nothing
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""`convert`: copy tensors, with the attributes that describe them."""
+
+from tensorcli.cli.options import MAIN
+from tensorcli.cli.session import Opened, Session
+from tensorcli.core.dtypes import NotNumeric
+from tensorcli.core.errors import Error, Named, listing
+from tensorcli.expr.value import from_tensor
+from tensorcli.formats import registry
+from tensorcli.formats.base import Reader
+from tensorcli.formats.outputs import Output
+
+
+def convert_one(session: Session, address: str) -> None:
+    session.declare_outputs()
+    value, output = session.subject([address]), session.outputs[MAIN]
+    session.add(MAIN, value, may_stay_sparse=True)
+    found = session.opened[0].input
+    _report_left_out(session, _describe(session, found.reader, found.name, output, output.name) if found.name else [])
+    session.run({})
+
+
+def convert_all(session: Session, address: str) -> None:
+    """The output's :NAME, if it has one, is the group that the tensors go under."""
+    target = session.container_output()
+    assert target.format
+    if not registry.writer_for(target.format).default_name:
+        raise Named(f"{target}: --all needs a container to write to: .h5, .npz or .safetensors")
+    path, members = session.inputs.select(address)
+    reader, left_out, skipped = session.inputs.reader(path), [], []
+    for name, member in members.items():
+        if isinstance(member, NotNumeric):
+            skipped.append(name)
+            continue
+        found = session.inputs.member(path, name)
+        own = f"{target.name}/{name.lstrip('/')}".strip("/")
+        output = session.outputs[name] = target._replace(name=own).with_format(target.format)
+        session.results.add_output(output, check=False)
+        session.opened.append(Opened(reader.label(name), None, found, value := from_tensor(found.tensor)))
+        session.results.add(
+            MAIN, output, session.as_asked(value), may_stay_sparse=len(members) == 1 or target.format != "npz"
+        )
+        left_out += _describe(session, reader, name, output, output.name) if name else []
+    if not session.opened:
+        raise Error(f"{address}: holds no numeric tensor")
+    for group in reader.groups():
+        own = f"{target.name}/{group.lstrip('/')}".strip("/")
+        left_out += _describe(session, reader, group, target, own)
+    if skipped:
+        session.warn(f"left out what is not a numeric tensor: {listing(skipped)}")
+    _report_left_out(session, left_out)
+    session.run({})
+
+
+def _describe(session: Session, reader: Reader, name: str, output: Output, new_name: str) -> list[str]:
+    return session.results.describe(output, new_name, reader.attributes(name))
+
+
+def _report_left_out(session: Session, names: list[str]) -> None:
+    if names:
+        session.warn(f"left out attributes that the output cannot carry: {listing(dict.fromkeys(names))}")

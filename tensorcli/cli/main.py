@@ -1,0 +1,95 @@
+"""The command group, and the one place where a failure becomes a message and an exit status."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from types import FrameType
+
+import click
+
+from tensorcli import __version__
+from tensorcli.cli import everyday, operations
+from tensorcli.cli.messages import complain, describe_failure
+
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+SECTIONS = {"Operations": operations.COMMANDS, "Everyday commands": everyday.COMMANDS}
+
+
+class Signalled(BaseException):
+    """Unwinds the command, so that it cleans up before the signal ends it."""
+
+
+class Commands(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{command.name:10}", command.get_short_help_str(66)) for command in commands])
+
+
+@click.group(
+    "tensorcli",
+    cls=Commands,
+    commands=[command for commands in SECTIONS.values() for command in commands],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Each command's --help has its options and an example.",
+)
+@click.version_option(__version__, "--version", message="tensorcli %(version)s")
+def tensorcli() -> None:
+    """Sort, search, pack and compute on tensors in files of any size.
+
+    An input is FILE, then perhaps :NAME, then perhaps a slice: a.npy, 'run.h5:/x[::2, 10:20]', or - for a pipe.
+    """
+
+
+def run(argv: Sequence[str]) -> int:
+    try:
+        with _signals_unwinding():
+            try:
+                status = tensorcli.main(list(argv), "tensorcli", standalone_mode=False)
+            finally:
+                if sys.stdout:
+                    sys.stdout.flush()
+    except Signalled as signalled:
+        return _end_by(signalled.args[0])
+    except (BrokenPipeError, SystemExit) as error:  # click turns a closed pipe into an exit
+        if isinstance(error, SystemExit) and not isinstance(error.__context__, BrokenPipeError):
+            return int(error.code or 0)
+        return _end_by(signal.SIGPIPE)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return 2
+    except click.UsageError as error:
+        help_line = f" See {error.ctx.command_path} --help." if error.ctx else ""
+        message = error.format_message().replace("\0", "")
+        complain("error", message + ("" if message.endswith((".", "?", "?)")) else ".") + help_line)
+        return 2
+    except Exception as error:
+        complain("error", describe_failure(error))
+        return 2
+    return status or 0
+
+
+@contextmanager
+def _signals_unwinding() -> Iterator[None]:
+    def unwind(number: int, frame: FrameType | None) -> None:
+        for other in handlers:  # a second signal must not cut the clean-up short
+            signal.signal(other, signal.SIG_IGN)
+        raise Signalled(number)
+
+    handlers = {number: handler for number in ENDING_SIGNALS if (handler := signal.getsignal(number)) != signal.SIG_IGN}
+    for number in handlers:
+        signal.signal(number, unwind)
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _end_by(number: int) -> int:
+    with suppress(OSError):
+        signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+    return 128 + number

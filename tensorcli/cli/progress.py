@@ -1,0 +1,46 @@
+"""A progress bar for work that lasts over a second."""
+
+import os
+import time
+from collections.abc import Generator
+from contextlib import closing
+from typing import Any
+
+from tensorcli.core.passes import Pass, Result, Runner
+
+PATIENCE_SECONDS = 1.0
+REDRAW_SECONDS = 0.1
+
+
+class Progress:
+    """A runner that shows how far another has come in its pass."""
+
+    def __init__(self, runner: Runner, title: str, shown: bool) -> None:
+        self._runner, self._title, self._passes = runner, title, 0
+        self._due = time.monotonic() + PATIENCE_SECONDS if shown and os.isatty(2) else float("inf")
+        self._bar: Any = None
+
+    def run(self, work: Pass[Result]) -> Generator[Result, None, None]:
+        self._passes += work.count > 1
+        title, is_new = f"{self._title}, pass {self._passes}" if self._passes > 1 else self._title, True
+        with closing(self._runner.run(work)) as results:
+            for done, result in enumerate(results, 1):
+                if time.monotonic() > self._due and work.count > 1:
+                    self._draw(title, done, work.count, is_new)
+                    self._due, is_new = time.monotonic() + REDRAW_SECONDS, False
+                yield result
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+
+    def _draw(self, title: str, done: int, total: int, is_new: bool) -> None:
+        if not self._bar:
+            from tensorcli.cli.tables import progress_bar
+
+            self._bar = progress_bar()
+        task = self._bar.task_ids[0]
+        if is_new:
+            self._bar.reset(task, total=total, completed=done, description=title)
+        self._bar.update(task, completed=done, refresh=True)

@@ -1,0 +1,86 @@
+"""`check`."""
+
+from collections.abc import Iterator, Sequence
+
+from tensorcli.cli.messages import complain, place_text, print_json
+from tensorcli.cli.session import Session
+from tensorcli.cli.summary import Report
+from tensorcli.core.dtypes import NotNumeric
+from tensorcli.core.errors import Error, Named, counted
+from tensorcli.expr.interpreter import Interpreter, read_program
+from tensorcli.expr.syntax import Program, ProgramError
+from tensorcli.expr.value import from_tensor
+from tensorcli.ops.compare import check
+
+
+def report(session: Session, addresses: Sequence[str], expression: str) -> int:
+    """A tensor that cannot be read is an error, but the others are still checked."""
+    program = read_program(expression)
+    tensors: list[Report] = []
+    for address in addresses:
+        try:
+            tensors += _check_file(session, address, program)
+        except ProgramError:
+            raise
+        except Error as error:
+            tensors.append({"address": address, "error": str(error)})
+    session.finish_reading()
+    errors, failing = ([tensor for tensor in tensors if tensor.get(key)] for key in ("error", "failed"))
+    if session.settings.as_json:
+        print_json({"command": "check", "expression": expression, "ok": not errors and not failing, "tensors": tensors})
+    elif not session.settings.quiet:
+        _print(expression, failing, len(tensors) - len(errors), bool(errors))
+    for tensor in errors:
+        complain("error", tensor["error"])
+    return 2 if errors else int(bool(failing))
+
+
+def _check_file(session: Session, address: str, program: Program) -> Iterator[Report]:
+    path, members = session.inputs.select(address)
+    reader, is_sliced = session.inputs.reader(path), session.inputs.is_sliced(address)
+    names = [name for name, member in members.items() if not isinstance(member, NotNumeric) or len(members) == 1]
+    if not names:
+        raise Named(f"{address}: holds no numeric tensor")
+    for name in names:
+        label, planner = address if is_sliced else reader.label(name), session.fresh_planner()
+        try:
+            value = session.open(address) if is_sliced else from_tensor(session.inputs.tensor(path, name))
+            names_for_it = {"x": value, session.inputs.member(path, name).nickname: value}
+            failures = check(planner, Interpreter(planner, program, names_for_it).result)
+        except Error as error:
+            if isinstance(error, ProgramError) and str(error).startswith("unknown"):
+                raise  # the same for every tensor
+            yield {"address": label, "error": str(error) if str(error).startswith(reader.name) else f"{label}: {error}"}
+        else:
+            yield {"address": label, "shape": value.shape, "dtype": value.dtype.name, **failures._asdict()}
+    session.inputs.release(path)
+
+
+def _print(expression: str, failing: list[Report], checked: int, had_errors: bool) -> None:
+    from tensorcli.cli.tables import Column, print_table, terminal, text
+
+    console = terminal()
+    if not failing:
+        if checked:
+            which = (
+                f"the {counted(checked, 'tensor')} that could be checked" if had_errors else counted(checked, "tensor")
+            )
+            console.print(text(f"{expression} holds in {which}", "yellow" if had_errors else "green"))
+        return
+    rows = [
+        {
+            "tensor": t["address"],
+            "failing": f"{t['failed']:,}",
+            "of": f"{t['size']:,}",
+            "first at": place_text(t["first"]),
+        }
+        for t in failing
+    ]
+    columns = (
+        Column("tensor", "cyan", folds=True),
+        Column("failing", "red", True),
+        Column("of", right=True),
+        Column("first at"),
+    )
+    print_table(console, columns, rows)
+    console.print(text(f"{expression} fails in {len(failing):,} of {counted(checked, 'tensor')}", "bold red"))

@@ -1,0 +1,34 @@
+"""`show`."""
+
+from rich.text import Text
+
+from tensorcli.cli.messages import print_json, shape_text
+from tensorcli.cli.preview import Preview
+from tensorcli.cli.session import Session
+from tensorcli.cli.tables import terminal, text
+from tensorcli.expr.value import Value
+
+
+def report(session: Session, value: Value, title: str) -> None:
+    preview = Preview(value.shape, value.dtype)
+    preview.read(session.planner, value.checked())
+    session.finish_reading()
+    if session.settings.as_json:
+        pages = [{"index": page, "values": [list(row) for row in values]} for page, values in preview.pages().items()]
+        print_json(
+            {
+                "command": "show",
+                "shape": value.shape,
+                "dtype": value.dtype.name,
+                "indices": preview.indices(),
+                "pages": pages,
+            }
+        )
+        return
+    if not session.settings.quiet:
+        terminal().print(heading(title, value))
+    preview.show()
+
+
+def heading(title: str, value: Value) -> Text:
+    return Text.assemble(text(title, "bold cyan"), f"  {shape_text(value.shape)}  {value.dtype}")

@@ -1,0 +1,170 @@
+"""Give each result its format and its sinks, and write them all in as few passes as there can be."""
+
+import os
+import stat
+from collections.abc import Mapping
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorcli.core import dtypes
+from tensorcli.core.dtypes import INT32, INT64, DType
+from tensorcli.core.errors import Error, Named, about
+from tensorcli.core.regions import Shape
+from tensorcli.core.sparse import Csr
+from tensorcli.core.tensor import InMemory, Sink
+from tensorcli.expr.value import Value
+from tensorcli.formats import registry
+from tensorcli.formats.outputs import Output, Outputs, WriteOptions, parse_output
+from tensorcli.ops.tally import Tally
+from tensorcli.plan import graph
+from tensorcli.plan.graph import Node, Source
+from tensorcli.plan.planner import Goal, Planner
+
+
+class Written(NamedTuple):
+    role: str
+    address: str
+    shape: Shape
+    dtype: DType
+    tally: Tally
+    scalar: InMemory | None  # the value of a 0-d result
+    stored: int | None = None  # how many entries a sparse one has
+    nbytes: int = 0
+
+
+class Results:
+    def __init__(self, planner: Planner, options: WriteOptions, as_json: bool) -> None:
+        self._planner, self._options, self._as_json = planner, options, as_json
+        self._outputs = Outputs(planner.workspace, options)
+        self._goals: list[tuple[Node, list[Sink], Tally | None]] = []
+        self._written: list[Written] = []
+        self._previews: list[Any] = []
+        self.goes_down_a_pipe = False
+        self.commit, self.close = self._outputs.commit, self._outputs.close
+
+    def parse(self, addresses: Mapping[str, str], to: str | None, default: str | None = None) -> dict[str, Output]:
+        """`to` is for the outputs whose suffix names no format or, if all do, for the first. `default` is for streams."""
+        outputs = {role: parse_output(text) for role, text in addresses.items()}
+        unspoken = [role for role, output in outputs.items() if not output.format] or list(outputs)[:1]
+        for role, output in outputs.items():
+            format = to if to and role in unspoken else output.format
+            if not format and (not output.is_stream or output.name):
+                raise Named(f"{output}: the suffix names no format; use one of {' '.join(registry.SUFFIXES)}, or --to")
+            outputs[role] = output._replace(format=format or default)
+        writers = (
+            [registry.writer_for(output.format or "npz") for output in outputs.values()]
+            if self._options.compress
+            else []
+        )
+        if writers and not any(writer.compresses for writer in writers):
+            raise Error("--compress is for HDF5 and .npz outputs, and there is none")
+        return outputs
+
+    def declare(self, addresses: Mapping[str, str], to: str | None, needs_sparse: bool) -> dict[str, Output]:
+        outputs = self.parse(addresses, to)
+        for role, output in outputs.items():
+            if output.format:
+                if needs_sparse and not registry.writer_for(output.format).holds_sparse:
+                    raise Named(f"{output}: {output.format} has no sparse layout; write CSR to .npz, .h5 or .h5ad")
+                outputs[role] = output.with_format(output.format)
+            self.add_output(outputs[role])
+        return outputs
+
+    def add_output(self, output: Output, check: bool = True) -> None:
+        self._outputs.declare(output, check)
+        workspace = self._planner.workspace
+        if output.is_standard_output:
+            mode = os.fstat(1).st_mode
+            self.goes_down_a_pipe = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+        elif not output.is_stream and not workspace.scratch_folder:
+            workspace.scratch_folder = os.path.dirname(os.path.realpath(output.path))
+
+    def add(self, role: str, output: Output, value: Value, may_stay_sparse: bool) -> None:
+        csr = self._packed(value, output) if may_stay_sparse else None
+        format = self._format(output, value.shape, bool(csr))
+        node, tally = value.checked("" if output.is_standard_output else f" of {output}"), Tally()
+        scalar = None if value.shape else InMemory(np.empty((), value.dtype))
+        address, dtype = str(output), value.dtype
+        if format and not output.format:
+            output = output.with_format(format)
+        with about(address):
+            if csr:
+                dtype, nbytes = self._add_sparse(output if format else None, csr, tally)
+                stored = int(csr.pointers(range(prod(csr.shape[:-1]), prod(csr.shape[:-1])))[0])
+                self._written.append(Written(role, address, value.shape, dtype, tally, None, stored, nbytes))
+                return
+            sinks: list[Sink] = []
+            if format:
+                if dtypes.is_ml(dtype) and not registry.writer_for(format).holds_ml_dtypes:
+                    dtype = dtypes.FLOAT32
+                sinks.append(self._outputs[output].dense(format, output.name, value.shape, dtype))
+            elif not self._as_json:
+                sinks.append(self._preview(value.shape, dtype))
+        self._goals.append((graph.cast(node, dtype), [*sinks, *filter(None, [scalar])], tally))
+        self._written.append(
+            Written(role, address, value.shape, dtype, tally, scalar, nbytes=node.size * dtype.itemsize)
+        )
+
+    def describe(self, output: Output, name: str, attributes: Mapping[str, Any]) -> list[str]:
+        """Copy attributes to a tensor that has been added, or with "" to its file. Gives those left out."""
+        if not attributes or not output.format or not registry.writer_for(output.format).default_name:
+            return list(attributes)
+        return self._outputs[output].writer(output.format).describe(name, attributes)
+
+    def run(self, watched: Mapping[str, Value], tallied: bool) -> tuple[list[Written], dict[str, Tally]]:
+        self._outputs.check()
+        tallies = {name: Tally() for name in watched}
+        goals = [
+            Goal(node, (*sinks, tally) if tallied and tally else tuple(sinks)) for node, sinks, tally in self._goals
+        ]
+        goals += [Goal(value.checked(), (tallies[name],)) for name, value in watched.items()]
+        self._planner.write(goal for goal in goals if goal.sinks)
+        for _, sinks, _ in self._goals:
+            for sink in sinks:
+                sink.close()
+        return self._written, tallies
+
+    def show_previews(self) -> None:
+        for preview in self._previews:
+            preview.show()
+
+    def _packed(self, value: Value, output: Output) -> Csr | None:
+        if not graph.is_sparse(value.node) or not registry.writer_for(output.format or "npz").holds_sparse:
+            return None
+        from tensorcli.ops import csr
+
+        return csr.packed(self._planner, value) if csr.stays_sparse(self._planner, value) else None
+
+    def _format(self, output: Output, shape: Shape, is_sparse: bool) -> str | None:
+        """None if the result is only to be looked at: in a preview, or in the JSON report."""
+        if output.is_standard_output:
+            if self._as_json and shape:
+                raise Error(f"--json takes standard output, so the result, of shape {shape}, needs a file: add -o")
+            if self._as_json or (not output.format and shape and os.isatty(1)):
+                return None
+            if output.format not in (None, *registry.TEXT_FORMATS) and os.isatty(1):
+                raise Error(f"{output.format} is not for a terminal; add -o FILE, or redirect the output")
+        return output.format or ("npz" if is_sparse else "npy" if shape or not output.is_standard_output else "csv")
+
+    def _preview(self, shape: Shape, dtype: DType) -> Any:
+        from tensorcli.cli.preview import Preview
+
+        self._previews.append(Preview(shape, dtype))
+        return self._previews[-1]
+
+    def _add_sparse(self, output: Output | None, csr: Csr, tally: Tally) -> tuple[DType, int]:
+        """Each member is written like any dense tensor. Gives the dtype of the values, and the bytes of all."""
+        index = INT32 if max(prod(csr.shape[:-1]), csr.shape[-1], csr.stored) < 2**31 else INT64
+        types = index, index, dtypes.widened(csr.dtype)  # SciPy has no 16-bit or 8-bit floats
+        nodes = [graph.cast(Source(tensor), dtype) for (_, tensor), dtype in zip(csr.members, types, strict=True)]
+        sinks: list[list[Sink]] = [[], [], []]
+        if output and output.format:
+            writer = self._outputs[output].writer(output.format)
+            names = writer.sparse(output.name, csr.shape)
+            sinks = [[writer.dense(name, node.shape, node.dtype)] for name, node in zip(names, nodes, strict=True)]
+        else:
+            self._preview(csr.shape, csr.dtype).read(self._planner, Source(csr))
+        self._goals += zip(nodes, sinks, (None, None, tally), strict=True)
+        return types[2], sum(node.size * node.dtype.itemsize for node in nodes)

@@ -1,0 +1,130 @@
+"""What a command read and wrote, as a table or as JSON."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+from tensorcli.cli.messages import exact_text, figure_text, place_text, print_json, shape_text
+from tensorcli.cli.options import MAIN
+from tensorcli.cli.results import Written
+from tensorcli.core.errors import counted, size_text
+from tensorcli.core.sparse import Scattered, Sparse
+from tensorcli.core.tensor import Tensor
+
+if TYPE_CHECKING:
+    from tensorcli.cli.session import Opened
+
+Report = dict[str, Any]
+
+
+def stored_figures(tensor: Tensor) -> Report:
+    """How many bytes a tensor takes uncompressed and, if it is sparse, how many entries."""
+    if isinstance(tensor, Sparse | Scattered):
+        index_bytes = 4 if max(tensor.stored, *tensor.shape) < 2**31 else 8
+        return {"bytes": tensor.stored * (tensor.dtype.itemsize + index_bytes), "stored": tensor.stored}
+    return {"bytes": tensor.size * tensor.dtype.itemsize}
+
+
+def collect(
+    command: str,
+    opened: Sequence["Opened"],
+    written: Sequence[Written],
+    facts: Mapping[str, Any],
+    warnings: Sequence[str],
+    threads: int,
+    seconds: float,
+) -> Report:
+    inputs, outputs = [*map(_input, opened)], [*map(_output, written)]
+    report: Report = {"command": command, "inputs": inputs, "outputs": outputs}
+    main = next((output for output in outputs if "name" not in output), outputs[-1] if outputs else {})
+    report |= {key: main[key] for key in ("value", "stored", "density") if key in main}
+    report |= {name.replace(" ", "_").lower(): fact for name, fact in facts.items()}
+    moved = sum(tensor["bytes"] for tensor in inputs or outputs)
+    figures = {
+        "device": "cpu",
+        "threads": threads,
+        "seconds": round(seconds, 4),
+        "bytes_per_second": int(moved / seconds),
+    }
+    return report | {"warnings": list(warnings), **figures}
+
+
+def _input(opened: "Opened") -> Report:
+    address, label, found, value = opened
+    figures = stored_figures(found.tensor)
+    if found.items is not None:
+        figures = {"bytes": figures["bytes"] * value.node.size // max(1, found.tensor.size)}
+    report: Report = {"address": address, "shape": value.shape, "dtype": value.dtype.name, **figures}
+    return report | ({"name": label} if label else {}) | ({"notes": found.tensor.notes} if found.tensor.notes else {})
+
+
+def _output(written: Written) -> Report:
+    role, address, shape, dtype, tally, scalar, stored, nbytes = written
+    report: Report = {"address": address, "shape": shape, "dtype": dtype.name, "bytes": nbytes}
+    if (name := role.partition("=")[0]) != MAIN:
+        report["name"] = name
+    if stored is not None:
+        report |= {"stored": stored, "density": stored / max(1, prod(shape))}
+        if stored < prod(shape) and dtype.kind != "c":
+            tally.append((dtype.type(0), dtype.type(0), 0, 0))
+    report |= {"min": tally.minimum, "max": tally.maximum, "nan": tally.nan, "inf": tally.inf}
+    return report | ({"value": scalar.array[()]} if scalar else {})
+
+
+def show(report: Report, as_json: bool) -> None:
+    if as_json:
+        print_json(report)
+        return
+    from tensorcli.cli.tables import Column, print_table, terminal, text
+
+    rows = []
+    for side, tensors in (("in", report["inputs"]), ("out", report["outputs"])):
+        for tensor in tensors:
+            is_float = side == "out" and "int" not in tensor["dtype"] and tensor["dtype"] != "bool"
+            ranged = {key: figure_text(tensor.get(key)) for key in ("min", "max") if "value" not in tensor}
+            counts = {key: f"{tensor[key.lower()]:,}" for key in ("NaN", "Inf") if is_float and "value" not in tensor}
+            rows.append(
+                {
+                    "": text(
+                        " ".join([side.ljust(3), tensor.get("name", "")]).rstrip(), "green" if side == "out" else "blue"
+                    ),
+                    report["command"]: {"-": f"standard {side}put"}.get(tensor["address"], tensor["address"]),
+                    "shape": shape_text(tensor["shape"]),
+                    "dtype": tensor["dtype"],
+                    "size": size_text(tensor["bytes"]),
+                    "value": exact_text(tensor.get("value", "")),
+                    **ranged,
+                    **{key: text(count, "dim" if count == "0" else "red") for key, count in counts.items()},
+                }
+            )
+    figures = (Column(heading, right=True) for heading in ("size", "value", "min", "max", "NaN", "Inf"))
+    console = terminal(stderr=True)
+    print_table(
+        console,
+        [Column(""), Column(report["command"], "cyan", folds=True), Column("shape"), Column("dtype"), *figures],
+        rows,
+    )
+    for tensor in report["inputs"]:
+        if "notes" in tensor:
+            console.print(text(f"{tensor['address']}: {'; '.join(tensor['notes'])}", "yellow"))
+    facts = [
+        f"{name.replace('_', ' ').replace('nan', 'NaN')} {_fact_text(name, fact)}" for name, fact in _facts(report)
+    ]
+    speed = [
+        f"cpu, {counted(report['threads'], 'thread')}",
+        f"{report['seconds']:.2f} s",
+        f"{size_text(report['bytes_per_second'])}/s",
+    ]
+    separator = " | " if console.options.ascii_only else " \N{MIDDLE DOT} "
+    console.print(text(separator.join([*facts, ""])).append(separator.join(speed), "dim"))
+
+
+def _facts(report: Report) -> list[tuple[str, Any]]:
+    items = list(report.items())
+    return [(name, fact) for name, fact in items[3 : list(report).index("warnings")] if name != "value"]
+
+
+def _fact_text(name: str, fact: Any) -> str:
+    if name == "density":
+        return f"{100 * fact:.3g}%"
+    return place_text(fact) if isinstance(fact, list) else f"{fact:,}" if isinstance(fact, int) else str(fact)

@@ -1,0 +1,124 @@
+import json
+import os
+import threading
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from support import load
+
+from tensorcli.cli.main import run
+from tensorcli.core.raw import Raw
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: bytes
+    err: str
+
+
+class Cli:
+    """The command line, run in this process and in a folder of its own."""
+
+    def __init__(self, capture):
+        self._capture = capture
+
+    def run(self, *args, stdin=b""):
+        with piped_in(stdin), np.errstate(all="ignore"):
+            status = run([str(arg) for arg in args])
+        out, err = self._capture.readouterr()
+        return Outcome(status, out, err.decode())
+
+    def __call__(self, *args, stdin=b""):
+        outcome = self.run(*args, stdin=stdin)
+        assert outcome.status == 0, f"{args}: {outcome.err}"
+        return outcome
+
+    def result(self, *args, stdin=b""):
+        """The main result, by way of a .npy file."""
+        self(*args, "-o", "result.npy", "-fq", stdin=stdin)
+        return load("result.npy")
+
+    def json(self, *args, status=0, stdin=b""):
+        outcome = self.run(*args, "--json", stdin=stdin)
+        assert outcome.status == status, outcome.err
+        assert outcome.out.count(b"\n") == 1
+        return json.loads(outcome.out, parse_constant=pytest.fail)
+
+    def fails(self, *args, stdin=b""):
+        """The one message of a command that must fail and leave the folder as it was."""
+        before = snapshot()
+        outcome = self.run(*args, stdin=stdin)
+        assert outcome.status == 2, (args, outcome)
+        assert outcome.err.count("tensorcli: error: ") == 1, outcome.err
+        assert "a fault in tensorcli" not in outcome.err, outcome.err
+        assert snapshot() == before
+        return outcome.err
+
+
+def snapshot():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+@contextmanager
+def piped_in(data):
+    def feed():
+        with suppress(BrokenPipeError), open(writer, "wb") as pipe:
+            pipe.write(data)
+
+    saved, (reader, writer) = os.dup(0), os.pipe()
+    os.dup2(reader, 0)
+    os.close(reader)
+    feeder = threading.Thread(target=feed)
+    feeder.start()
+    try:
+        yield
+    finally:
+        os.dup2(saved, 0)
+        os.close(saved)
+        feeder.join()
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capfdbinary):
+    monkeypatch.chdir(tmp_path)
+    for name in [*os.environ]:
+        if name.startswith("TENSORCLI_") or name in ("PYTHONUNBUFFERED", "FORCE_COLOR", "NO_COLOR", "COLUMNS"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("TENSORCLI_TRACEBACK", "1")
+    monkeypatch.setattr(os, "fsync", lambda fd: None)  # only a crash could tell, and it would take most of the time
+    with np.errstate(all="ignore"):
+        yield Cli(capfdbinary)
+
+
+@pytest.fixture
+def elements_read(monkeypatch):
+    """How many elements have been read from each uncompressed file, by its name."""
+    counts, read, lock = {}, Raw.read, threading.Lock()
+
+    def counting(self, region):
+        block = read(self, region)
+        with lock:
+            counts[self.source.name] = counts.get(self.source.name, 0) + block.size
+        return block
+
+    monkeypatch.setattr(Raw, "read", counting)
+    return counts
+
+
+def pytest_generate_tests(metafunc):
+    """`@pytest.mark.seeds(n)` gives a test n generators. TEST_SEEDS=10 runs ten times as many."""
+    if marker := metafunc.definition.get_closest_marker("seeds"):
+        seeds = range(marker.args[0] * int(os.environ.get("TEST_SEEDS", "1")))
+        metafunc.parametrize("rng", seeds, indirect=True)
+
+
+@pytest.fixture
+def rng(request):
+    return np.random.default_rng(getattr(request, "param", 0))
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "seeds(n): run a property test with n random generators")
