@@ -47,7 +47,7 @@ def random_shape(rng, least_rank=0, empty=True):
 def random_tensor(rng, shape, dtype):
     """With ties, and often with the extremes of the type, NaN of both signs and both zeros."""
     dtype = np.dtype(dtype)
-    if dtype == bool:
+    if dtype.kind == "b":
         return np.asarray(rng.random(shape) < pick(rng, [0.05, 0.5, 0.95]))
     if dtype.kind == "c":
         result = np.empty(shape, dtype)

@@ -45,7 +45,7 @@ class Results:
         self.commit, self.close = self._outputs.commit, self._outputs.close
 
     def parse(self, addresses: Mapping[str, str], to: str | None, default: str | None = None) -> dict[str, Output]:
-        """`to` is for the outputs whose suffix names no format or, if all do, for the first. `default` is for streams."""
+        """`to` is for the outputs whose suffix names no format or else for the first. `default` is for streams."""
         outputs = {role: parse_output(text) for role, text in addresses.items()}
         unspoken = [role for role, output in outputs.items() if not output.format] or list(outputs)[:1]
         for role, output in outputs.items():

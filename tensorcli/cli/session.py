@@ -186,7 +186,7 @@ class Session:
     def write(
         self, results: Mapping[str, Value], watched: Mapping[str, Value] | None = None, sparse: Collection[str] = ()
     ) -> dict[str, Tally]:
-        """Write the results that have an output. `watched` are tallied in the same passes, and `sparse` may stay CSR."""
+        """Write the results that have an output. `watched` are tallied in the same passes; `sparse` may stay CSR."""
         for role in self.outputs:
             self.add(role, results[role], may_stay_sparse=role in sparse)
         return self.run(watched or {})

@@ -25,7 +25,8 @@ def where(planner: Planner, condition: Value, source: Value | None, limit: int |
             columns = [shaping.broadcast_to(source, shape).checked()]
         except Error:
             raise Error(
-                f"--values takes the first input, and its shape {source.shape} does not broadcast to the condition's {shape}"
+                f"--values takes the first input, whose shape {source.shape} does not broadcast "
+                f"to the condition's {shape}"
             ) from None
     positions, *values = compress(planner, truth(condition).checked(), [None, *columns], limit)
     (rows,) = graph.lanes(

@@ -169,6 +169,8 @@ def reshape(node: Node, shape: Shape) -> Node:
     long_axes = [axis for axis, length in enumerate(node.shape) if length != 1]
     if [node.shape[axis] for axis in long_axes] == [length for length in shape if length != 1]:
         return transpose(node, [None if length == 1 else long_axes.pop(0) for length in shape])
+    if not node.size:
+        return broadcast(constant(0, node.dtype), shape)
     # Element-wise work on row-major files needs no copy: the files are simply read in the new shape.
     moved: dict[Node, Node] = {}
     for old in walk([node], lambda parent: parent.args if parent.size > 1 and isinstance(parent, Map) else ()):

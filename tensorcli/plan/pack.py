@@ -46,7 +46,7 @@ def pack(workspace: Workspace, shape: Shape, dtype: DType, pieces: Iterable[Entr
 
 
 def entries_of(planner: Planner, node: Node, keep_zeros: bool, then: Callable[[Entries], Result]) -> Iterator[Result]:
-    """What the workers make, with `then`, of a node's non-zero elements and, if asked, of the zeros a sparse file stores."""
+    """What `then` makes, on the workers, of a node's non-zero elements and, if asked, of a sparse file's zeros."""
     if (form := sparse.form_of(planner, [node])) and not form.fills[0]:
         yield from form.run(partial(_stored_entries, keep_zeros, then))
         return

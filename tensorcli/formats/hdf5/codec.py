@@ -1,4 +1,4 @@
-"""HDF5's shuffle and deflate filters, done here so that they run on the worker threads: h5py runs one call at a time."""
+"""HDF5's shuffle and deflate filters, done here to run on the worker threads: h5py runs one call at a time."""
 
 from collections.abc import Sequence
 

@@ -24,7 +24,7 @@ class Rows(NamedTuple):
 
 
 def parse(layout: Layout, numbered_text: tuple[int, str], floats: bool = False) -> Rows:
-    """The text comes with the number of its first line. `floats` is for when other lines have turned out to need them."""
+    """The text comes with the number of its first line. `floats` is for when other lines turned out to need them."""
     first_line, text = numbered_text
     text = without_comments(text, layout.separator)
     if text.strip() and (values := _parse_clean(layout, text, floats)) is not None:
