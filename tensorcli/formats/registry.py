@@ -23,7 +23,7 @@ SIGNATURES = {
     b"MATLAB 5": "matlab.OldMatlabReader",
     b"%%MatrixMarket": "matrix_market.MatrixMarketReader",
 }
-READABLE = ".npy, .npz, HDF5, netCDF, MATLAB, safetensors, Matrix Market or a text table"
+READABLE = ".npy, .npz, HDF5, netCDF, MATLAB, safetensors, Matrix Market or a table in UTF-8 text"
 
 # What `--to` takes: each format's writer and its suffixes.
 WRITERS = {

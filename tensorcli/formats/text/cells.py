@@ -12,6 +12,7 @@ NUMBER = re.compile(r"[-+]?(?:(\d+)|(?:\d+[.,]?\d*|[.,]\d+)(?:[ed][-+]?\d+)?|(in
 HEXADECIMAL = re.compile(r"[-+]?0x[\da-f]+", re.ASCII)
 # Digits in groups of three, which may be thousands.
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[.,' \xa0\u202f]\d{3})+(?:[.,]\d+)?", re.ASCII)
+SPREADSHEET_ERROR = re.compile(r"#(?:DIV/0!|VALUE!|NUM!|REF!|NAME\?|NULL!)", re.IGNORECASE)
 
 Cell = bool | int | float | None  # None is a missing cell
 
@@ -26,8 +27,10 @@ def is_missing(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
+    """Whether a cell stands in a number's place, so that it is never skipped as a heading or a label."""
     cell = normalised(cell)
-    return cell in TRUTHS or any(pattern.fullmatch(cell) for pattern in (NUMBER, HEXADECIMAL, GROUPED))
+    patterns = NUMBER, HEXADECIMAL, GROUPED, SPREADSHEET_ERROR
+    return cell in TRUTHS or any(pattern.fullmatch(cell) for pattern in patterns)
 
 
 def is_word(cell: str) -> bool:
@@ -40,7 +43,10 @@ def value_of(cell: str, decimal_mark: str) -> Cell:
         if found[1] and len(text) < 400:
             return int(text)
         if (other := "," if decimal_mark == "." else ".") in text:
-            raise Error(f"{cell.strip()} is ambiguous: its {other!r} may mark decimals or thousands")
+            raise Error(
+                f"{cell.strip()} is ambiguous: its {other!r} may mark decimals or thousands; "
+                "save the table with commas between cells, decimal points and no thousands separators"
+            )
         if isinf(number := float(text.replace(",", ".").replace("d", "e"))) and not found[2]:
             raise Error(f"{cell.strip()[:40]} is too large for float64")
         return number
@@ -71,6 +77,6 @@ def without_comments(text: str, separator: str | None) -> str:
     """`#` starts a comment at the start of a line, or after the last cell. A spreadsheet's #N/A is a cell."""
     if "#" not in text:
         return text
-    mark = r"#(?!N/A|DIV/0!|VALUE!|NUM!|REF!|NAME\?|NULL!)"
+    mark = f"(?!#N/A|{SPREADSHEET_ERROR.pattern})#"
     after_cells = rf'(?<=[\d ]){mark}[^"\n{separator or ""}]*$|(?<=\d)[ \t]+# .*'
     return re.sub(rf'(?m)^[ \t]*"?{mark}.*|{after_cells}', "", text)

@@ -1,6 +1,7 @@
 """Read a table into a tensor, a few megabytes of lines at a time."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
@@ -26,8 +27,6 @@ class TextReader(Reader):
 
     def open(self, name: str) -> Tensor:
         head, suffix = os.pread(self.file.fd, 4096, 0), os.path.splitext(self.name)[1].lower()
-        if head.startswith((b"\xff\xfe", b"\xfe\xff")):
-            raise Error("is UTF-16 text; save it as UTF-8")
         if head.startswith(b"version https://git-lfs"):
             raise Error("is a Git LFS pointer and not the file itself; run git lfs pull")
         promised = suffix in registry.NEVER_WRITTEN or registry.SUFFIXES.get(suffix, "csv") not in registry.TEXT_FORMATS
@@ -41,7 +40,14 @@ class TextReader(Reader):
             raise foreign if promised else error from None
         if promised and (layout.headings or layout.labelled):
             raise foreign
-        return self._parse(layout)
+        tensor = self._parse(layout)
+        if layout.labelled and self._ends_with_totals():
+            tensor.notes += ("the last row looks like totals, and was read as data",)
+        return tensor
+
+    def _ends_with_totals(self) -> bool:
+        tail = os.pread(self.file.fd, 1 << 16, max(0, self.file.size - (1 << 16)))
+        return any(re.match(rb'(?i)"?(grand )?(totals?|sum)\b', line) for line in tail.strip().splitlines()[-1:])
 
     def _parse(self, layout: Layout, dtype: DType | None = None) -> Tensor:
         """Assume the type of the first lines, and start again with a wider one if later lines need it."""
@@ -76,11 +82,8 @@ class TextReader(Reader):
 
 def _wider(dtype: DType, values: Array) -> DType:
     """The type to try next, if `dtype` cannot hold the values exactly."""
-    if (
-        dtype == FLOAT64
-        or values.dtype in (dtype, BOOL)
-        or (dtype == UINT64 and values.dtype == INT64 and values.min() >= 0)
-    ):
+    fits_unsigned = dtype == UINT64 and values.dtype == INT64 and values.min() >= 0
+    if dtype == FLOAT64 or values.dtype in (dtype, BOOL) or fits_unsigned:
         return dtype
     return FLOAT64 if dtype == UINT64 else values.dtype
 

@@ -32,9 +32,8 @@ class TextSink(Sink):
         self._outlet, self._shape, self._separators, self._as_json = outlet, shape, separators, as_json
 
     def write(self, region: Region, block: Array) -> tuple[int, Array]:
-        return flat_start(region, self._shape), np.reshape(
-            block, -1
-        )  # spelling holds the GIL, so workers would gain nothing
+        # Spelling holds the GIL, so workers would gain nothing by it.
+        return flat_start(region, self._shape), np.reshape(block, -1)
 
     def append(self, piece: tuple[int, Array]) -> None:
         first, values = piece

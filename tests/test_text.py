@@ -1,0 +1,186 @@
+"""Tables as text, in and out."""
+
+import gzip
+import json
+from math import inf, nan
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import NUMPY_DTYPES, REALS, assert_same, pick, random_limits, random_shape, random_tensor
+
+from tensorcli.formats.text import reader
+
+PLAIN = [[1.5, -2.0], [3.0, 40.0]]
+SPELLINGS = {
+    "commas": "1.5,-2\n3,40\n",
+    "tabs": "1.5\t-2\n3\t40\n",
+    "semicolons": "1.5;-2\n3;40\n",
+    "spaces": "  1.5   -2\n  3     40",
+    "spaces and tabs": "1.5 -2\t\n3 40\t\n",
+    "padded": "1.5, -2\n3,\t40\n",
+    "CRLF and a byte-order mark": "\ufeff1.5,-2\r\n3,40\r\n",
+    "CR": "1.5,-2\r3,40\r",
+    "quotes": '"a, b","c"\n"1.5","-2"\n"3","40"\n',
+    "decimal commas": "a;b\n1,5;-2\n3,0;40\n",
+    "decimal commas and tabs": "1,5\t-2\n3\t40\n",
+    "comments": "# one, two, three\n1.5,-2 # first\n  # between\n3,40\n",
+    "title": "Results of run 7\n\nx,y\n1.5,-2\n3,40\n",
+    "Excel's hint": "sep=;\nx;y\n1,5;-2\n3;40\n",
+    "units": "x,y\nm,kg\n1.5,-2\n3,40\n",
+    "underline": "x    y\n---  ---\n1.5  -2\n3    40\n",
+    "blank rows": "1.5,-2\n\n,\n3,40\n,\n\n",
+    "trailing separators": "x,y,\n1.5,-2,\n3,40,\n",
+    "empty first column": ",1.5,-2\n,3,40\n",
+    "indented with tabs": "\t1.5\t-2\n\t3\t40\n",
+    "labels": "name,x,y\nfirst one,1.5,-2\nsecond,3,40\n",
+    "dates": "2024-01-01 12:00\t1.5\t-2\n2024-01-02 12:00\t3\t40\n",
+    "pandas": ",0,1\n0,1.5,-2\n1,3,40\n",
+    "R's write.csv": '"","V1","V2"\n"1",1.5,-2\n"2",3,40\n',
+    "R's write.table": '"V1" "V2"\n"1" 1.5 -2\n"2" 3 40\n',
+    "notations": "15e-1,\N{MINUS SIGN}2\n+3.,4.0D+01\n",
+}
+
+
+def table(text):
+    Path("t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return "t.csv"
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_spellings_of_one_table(cli, spelling):
+    assert_same(cli.result("convert", table(SPELLINGS[spelling])), PLAIN)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("7\n", [7]),
+        ("loss\n3\n\n1\n", [3, 1]),
+        ("Run 7\nloss\n3\n1\n", [3, 1]),
+        ("1,2,3\n", [[1, 2, 3]]),
+        ("9007199254740993\n-9223372036854775808\n", [2**53 + 1, -(2**63)]),
+        ("18446744073709551615\n0x10\n", np.array([2**64 - 1, 16], "uint64")),
+        ("TRUE,false\nFalse,True\n", [[True, False], [False, True]]),
+        ("TRUE,2\nFALSE,3\n", [[1, 2], [0, 3]]),
+        ("nan,inf\n-Infinity,-0.0\n", [[nan, inf], [-inf, -0.0]]),
+        ("1,,NA\n***,#N/A,2\n", [[1, nan, nan], [nan, nan, 2]]),
+        ("a,b\n1,\n2,\n", [[1, nan], [2, nan]]),
+        ("a\tb\n1\t\n\t3\n", [[1, nan], [nan, 3]]),
+        ("1 2\t3\n4 5\t6\n", [[1, 2, 3], [4, 5, 6]]),
+        ("1.234;0.125\n", [[1.234, 0.125]]),
+        (b"\xb5m,\xb0C\n1,2\n", [[1, 2]]),
+        (gzip.compress(b"1,2\n3,4\n", mtime=0), [[1, 2], [3, 4]]),
+    ],
+)
+def test_values_and_types(cli, text, expected):
+    assert_same(cli.result("convert", table(text)), expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "option", "expected"),
+    [
+        ("2020,2021\n1,2\n", "--header", [[1, 2]]),
+        ("x,2020,2021\na,1,2\nb,3,4\n", "--header", [[1, 2], [3, 4]]),
+        (",2,3\n4,5,6\n", "--no-header", [[nan, 2, 3], [4, 5, 6]]),
+        ("x\n1,5\n2,5\n", "--header", [1.5, 2.5]),
+        ("x\n1,5\n2,5\n", "--no-header", [[1, 5], [2, 5]]),
+        ("Title\nsample 1\n5\n6\n", "--header", [5, 6]),
+    ],
+)
+def test_header_option_settles_it(cli, text, option, expected):
+    assert_same(cli.result("convert", table(text), option), expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1,2\n3\n4,5\n", "line 2, column 2: this row has 1 cell and the others 2"),
+        ("1,2\n3,4\n5,6,7\n", "line 3, column 3: this row has 3 cells"),
+        ("1,2\n# note\n3,oops\n5,6\n", "line 3, column 2: 'oops' is not a number"),
+        ("1,oops\n3,4\n5,6\n", "line 1, column 2: 'oops' is not a number; use --header"),
+        ("x,y\n1,oops\n3,4\n", "line 2, column 2: 'oops' is not a number\n"),
+        ("1O\n1\n2\n", "line 1, column 1: '1O'"),
+        ("loss\n#DIV/0!\n1\n2\n", "line 2, column 1: '#DIV/0!'"),
+        ("loss\nabout 0.5\n1\n2\n", "line 2, column 1: 'about 0.5'"),
+        ("x,y\n-,-\n1,2\n", "line 2: its dashes may be units or missing cells"),
+        ("x\n1,5\n2,5\n", "the commas may be decimal marks"),
+        ("1\t1,234\n2\t5\n", "line 1, column 2: 1,234 is ambiguous"),
+        ("1;1.234\n2;5\n", "line 1, column 2: 1.234 is ambiguous"),
+        ("1,5;2\n3;4.5\n", "line 2, column 2: 4.5 is ambiguous"),
+        ('1,"1,234,567"\n', "line 1, column 2: 1,234,567 has a thousands separator"),
+        ("0.5\n9007199254740993\n", "line 2, column 1: the table needs floats"),
+        ("1\n1e400\n", "line 2, column 1: 1e400 is too large"),
+        ("1|2\n3|4\n", "holds no numbers; line 2, column 1: '3|4'"),
+        ("# nothing\n", "holds no numbers"),
+        ("1,2\n".encode("utf-16"), "UTF-8 text"),
+        ("version https://git-lfs.github.com/spec/v1\nsize 12\n", "git lfs pull"),
+    ],
+)
+def test_refusals_name_the_place(cli, text, message):
+    assert message in cli.fails("convert", table(text), "-o", "out.npy")
+
+
+def test_error_page_is_no_tensor(cli):
+    Path("x.npy").write_text("Not Found\n404\n")
+    assert "is not a .npy file" in cli.fails("show", "x.npy")
+
+
+def test_summary_says_what_was_skipped(cli):
+    report = cli.json("convert", table("Title\n,x,y\na,1,NA\n,,\nb,3,4\nTotal,4,4\n"), "-o", "out.npy")
+    assert report["inputs"][0]["notes"] == [
+        "skipped 2 header lines, a label column, 1 blank row",
+        "1 missing cell read as NaN",
+        "the last row looks like totals, and was read as data",
+    ]
+
+
+@pytest.mark.parametrize(("cell", "total"), [("NA", b"3.0\n"), ("nan", b"nan\n")])
+def test_reductions_skip_only_missing_cells(cli, cell, total):
+    assert cli("eval", "sum(x)", table(f"1\n{cell}\n2\n")).out == total
+
+
+def test_standard_input(cli):
+    assert cli("sort", "-", "--to", "csv", stdin=b"3\n10\n2\n").out == b"2\n3\n10\n"
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "dtype"),
+    [(True, 2, "int64"), (1, 0.5, "float64"), (1, 2**63, "uint64"), (2**63, -1, "float64"), (0.5, True, "float64")],
+)
+def test_late_lines_widen_the_type(cli, monkeypatch, first, last, dtype):
+    monkeypatch.setattr(reader, "PIECE_CHARACTERS", 32)
+    cells = [first] * 50 + [last] * 50
+    assert_same(cli.result("convert", table("\n".join(map(str, cells)))), np.array(cells, dtype))
+
+
+def test_lines_are_counted_across_pieces(cli, monkeypatch):
+    monkeypatch.setattr(reader, "PIECE_CHARACTERS", 32)
+    assert "line 102, column 2" in cli.fails("show", table("x,y\n" + "1,2\n" * 100 + "3,z\n"))
+
+
+@pytest.mark.seeds(25)
+def test_tables_keep_every_digit(cli, rng):
+    array = random_tensor(rng, (rng.integers(1, 9), rng.integers(2, 5)), pick(rng, REALS))
+    np.save("x.npy", array)
+    name, separator = pick(rng, [("t.csv", ","), ("t.tsv", "\t"), ("t.txt", "\t")])
+    cli("convert", "x.npy", "-o", name, "-q", *random_limits(rng))
+    cells = np.loadtxt(name, str, delimiter=separator, ndmin=2)
+    assert_same(cells == "True" if array.dtype == bool else cells.astype(array.dtype), array, bits=False)
+    assert_same(cli.result("convert", name, "--dtype", array.dtype), array, bits=False)
+
+
+@pytest.mark.seeds(25)
+def test_json_is_strict_nested_lists(cli, rng):
+    array = random_tensor(rng, random_shape(rng), pick(rng, NUMPY_DTYPES))
+    np.save("x.npy", array)
+    lists = json.loads(cli("convert", "x.npy", "--to", "json", *random_limits(rng)).out, parse_constant=pytest.fail)
+    if array.size:
+        assert_same(np.array(lists, object).astype(array.dtype), array, bits=False)
+    else:
+        assert lists == array.tolist()
+
+
+def test_a_table_has_two_axes(cli):
+    np.save("x.npy", np.zeros((2, 2, 2)))
+    assert "--to json" in cli.fails("convert", "x.npy", "-o", "t.csv")
