@@ -55,6 +55,10 @@ class Reader(ABC):
         """The groups that may have attributes of their own; "" is the file itself."""
         return [""]
 
+    def aliases(self) -> list[str]:
+        """Further names of members and groups, which `names` gives only once."""
+        return []
+
     def storage(self, name: str) -> str:
         """A few words on how a member is laid out and compressed."""
         return ""

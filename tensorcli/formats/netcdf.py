@@ -30,14 +30,14 @@ DEFAULT_FILLS = {
 }
 
 
-def decoded(stored: Tensor, encoding: Mapping[str, Any], prefilled: bool, workspace: Workspace) -> Tensor:
-    return Decoded(stored, encoding, prefilled, workspace) if stored.dtype.str[1:] in DEFAULT_FILLS else stored
+def decoded(stored: Tensor, encoding: Mapping[str, Any], workspace: Workspace) -> Tensor:
+    return Decoded(stored, encoding, workspace) if stored.dtype.str[1:] in DEFAULT_FILLS else stored
 
 
 class Decoded(Converted):
     """Unsigned, masked with NaN, scaled and offset, in that order."""
 
-    def __init__(self, stored: Tensor, encoding: Mapping[str, Any], prefilled: bool, workspace: Workspace) -> None:
+    def __init__(self, stored: Tensor, encoding: Mapping[str, Any], workspace: Workspace) -> None:
         self._workspace, self._integers = workspace, stored.dtype
         if stored.dtype.kind == "i" and str(encoding.get("_Unsigned")).lower() == "true":
             self._integers = np.dtype(f"u{stored.dtype.itemsize}")
@@ -46,7 +46,8 @@ class Decoded(Converted):
         }
         marks = {name: values for name, values in marks.items() if values.size}
         self._fills = [*marks.get("_FillValue", []), *marks.get("missing_value", [])]
-        if "_FillValue" not in marks and (prefilled or stored.dtype.itemsize > 1) and self._integers == stored.dtype:
+        # Bytes have too few values to give one up unasked.
+        if "_FillValue" not in marks and stored.dtype.itemsize > 1 and self._integers == stored.dtype:
             self._fills.append(stored.dtype.type(DEFAULT_FILLS[stored.dtype.str[1:]]))
         limits = marks.get("valid_range", ())
         self._lows = limits[:1] if len(limits) == 2 else marks.get("valid_min", ())[:1]
@@ -132,7 +133,7 @@ class Netcdf3Reader(Reader):
     def open(self, name: str) -> Tensor:
         offset, shape, dtype, strides = self._layouts[name]
         stored = Raw(self.file, offset, shape, dtype, strides=strides)
-        return stored if self.options.raw else decoded(stored, self._attributes[name], True, self.workspace)
+        return stored if self.options.raw else decoded(stored, self._attributes[name], self.workspace)
 
     def attributes(self, name: str) -> Mapping[str, Any]:
         return without(self._attributes[name], () if self.options.raw else ENCODING)

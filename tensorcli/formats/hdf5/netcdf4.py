@@ -9,13 +9,15 @@ from tensorcli.core.dtypes import NotNumeric
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats import netcdf
-from tensorcli.formats.adapters import without
+from tensorcli.formats.adapters import Padded, without
 from tensorcli.formats.hdf5.common import attribute
 
 BOOKKEEPING = (
     *("_NCProperties", "_nc3_strict", "_Netcdf4Dimid", "_Netcdf4Coordinates"),
     *("CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST"),
 )
+# Put before the name of a variable that shares it with a dimension which it does not describe.
+DISGUISE = "_nc4_non_coord_"
 
 
 def is_netcdf_file(root: h5py.File, name: str) -> bool:
@@ -33,17 +35,43 @@ def is_bare_dimension(dataset: h5py.Dataset) -> bool:
 
 
 def disguised(path: str) -> str:
-    """Where a variable is kept when it has the name of a dimension that it does not describe."""
     group, _, name = path.rpartition("/")
-    return f"{group}/_nc4_non_coord_{name}"
+    return f"{group}/{DISGUISE}{name}"
+
+
+class Dimensions:
+    """An unlimited dimension is as long as its longest variable. Shorter ones are read as ending in fills."""
+
+    def __init__(self) -> None:
+        self._lengths: dict[Any, int] = {}
+
+    def padded(self, dataset: h5py.Dataset, stored: Tensor) -> Tensor:
+        if stored.shape != dataset.shape or stored.dtype.str[1:] not in netcdf.DEFAULT_FILLS:
+            return stored
+        shape = tuple(self._length(dataset, axis) for axis in range(dataset.ndim))
+        fill = attribute(dataset, "_FillValue")
+        fill = netcdf.DEFAULT_FILLS[stored.dtype.str[1:]] if fill is None else fill
+        return stored if shape == stored.shape else Padded(stored, shape, fill)
+
+    def _length(self, dataset: h5py.Dataset, axis: int) -> int:
+        own: int = dataset.shape[axis]
+        if dataset.maxshape[axis] is not None:
+            return own
+        scales = [dataset][axis:] if dataset.is_scale else dataset.dims[axis].values()
+        return max([own, *map(self._longest, scales)])
+
+    def _longest(self, scale: h5py.Dataset) -> int:
+        if scale.id not in self._lengths:
+            lengths = [scale.file[user].shape[axis] for user, axis in scale.attrs.get("REFERENCE_LIST", [])]
+            self._lengths[scale.id] = max([*lengths, 0 if is_bare_dimension(scale) else len(scale)])
+        return self._lengths[scale.id]
 
 
 def variable(dataset: h5py.Dataset, stored: Tensor, workspace: Workspace) -> Tensor:
     if is_bare_dimension(dataset):
         raise NotNumeric("is a dimension without values")
     encoding = {name: attribute(dataset, name) for name in netcdf.ENCODING if name in dataset.attrs}
-    prefilled = dataset.id.get_create_plist().fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED
-    return netcdf.decoded(stored, encoding, prefilled, workspace)
+    return netcdf.decoded(stored, encoding, workspace)
 
 
 def descriptive(attributes: Mapping[str, Any], decoded: bool) -> dict[str, Any]:

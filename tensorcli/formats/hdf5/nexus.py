@@ -27,9 +27,8 @@ def _next_step(group: h5py.Group) -> str | None:
     if own == "NXdata":
         children = [name for name in group if _marked(group, name, "signal", "1")]
     elif own == "NXentry" or (group.name == "/" and len(group) <= 64):
-        children = [
-            name for name in group if _marked(group, name, "NX_class", "NXdata" if own == "NXentry" else "NXentry")
-        ]
+        wanted = "NXdata" if own == "NXentry" else "NXentry"
+        children = [name for name in group if _marked(group, name, "NX_class", wanted)]
     else:
         return None
     return children[0] if len(children) == 1 else None

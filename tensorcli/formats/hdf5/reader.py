@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 
@@ -24,10 +24,16 @@ from tensorcli.formats.hdf5.dataset import field_names, filters_of, open_dataset
 STRUCTURAL = ("encoding-type", "encoding-version", "h5sparse_format", "h5sparse_shape", "dense_shape")
 
 
+class Contents(NamedTuple):
+    names: list[str]
+    groups: list[str]
+    aliases: list[str]
+
+
 class Hdf5Reader(Reader):
     def __init__(self, file: File, workspace: Workspace, options: ReadOptions) -> None:
         super().__init__(file, workspace, options)
-        self._root = common.open_file(file, "r")
+        self._root, self._dimensions = common.open_file(file, "r"), netcdf4.Dimensions()
         with translated():
             self._is_netcdf = netcdf4.is_netcdf_file(self._root, file.name)
             self._is_anndata = is_anndata(self._root)
@@ -35,12 +41,15 @@ class Hdf5Reader(Reader):
         self.format = next((name for name, applies in dialects.items() if applies), "HDF5")
 
     def names(self) -> list[str]:
-        return self._names
+        return self._contents.names
+
+    def aliases(self) -> list[str]:
+        return self._contents.aliases
 
     @cached_property
-    def _names(self) -> list[str]:
+    def _contents(self) -> Contents:
         """Each object once, by a hard link if it has one; and the links that lead nowhere."""
-        names: list[str] = []
+        found = Contents([], [], [])
         hard: deque[str] = deque(["/"])
         soft: deque[str] = deque()
         seen = set()
@@ -48,26 +57,32 @@ class Hdf5Reader(Reader):
             while hard or soft:
                 path = (hard or soft).popleft()
                 if (item := self._get(path)) is None:
-                    names.append(path)
-                    continue
-                if item.id in seen:
-                    continue
-                seen.add(item.id)
-                if isinstance(item, h5py.Dataset):
-                    if not (self._is_netcdf and netcdf4.is_bare_dimension(item)):
-                        names += [f"{path}/{field}".removesuffix("/") for field in field_names(item)]
-                elif sparse_members(item):
-                    names.append(path)
-                elif isinstance(item, h5py.Group):
-                    for name in item:
-                        if isinstance(name, str) and name not in matlab.HIDDEN:
-                            inner = f"{path.rstrip('/')}/{name}"
+                    found.names.append(path)
+                elif item.id in seen:
+                    found.aliases.append(path)
+                else:
+                    seen.add(item.id)
+                    if isinstance(item, h5py.Group) and not sparse_members(item):
+                        found.groups.append(path.rstrip("/"))
+                        for inner in _children(item, path):
                             (hard if self._is_hard_link(inner) else soft).append(inner)
-        return sorted(names, key=lambda name: name.split("/"))
+                    else:
+                        found.names.extend(self._names_of(item, path))
+        found.names.sort(key=lambda name: name.split("/"))
+        return found
+
+    def _names_of(self, item: Any, path: str) -> list[str]:
+        if not isinstance(item, h5py.Dataset):
+            return [path] if isinstance(item, h5py.Group) else []
+        if self._is_netcdf:
+            if netcdf4.is_bare_dimension(item):
+                return []
+            path = path.replace(f"/{netcdf4.DISGUISE}", "/")
+        return [f"{path}/{field}".removesuffix("/") for field in field_names(item)]
 
     def find(self, name: str) -> str | None:
         path = full_name(name)
-        for spelling in (path, path.replace(":", "/"), netcdf4.disguised(path)):
+        for spelling in (path, path.replace(":", "/")):
             if self._locate(spelling):
                 item = self._get(spelling)
                 return (isinstance(item, h5py.Group) and nexus.default_signal(item, spelling)) or spelling
@@ -94,6 +109,8 @@ class Hdf5Reader(Reader):
             if "MATLAB_class" in item.attrs:
                 return matlab.variable(item, lambda: self._dataset(item, name, field))
             tensor = self._dataset(item, name, field)
+            if self._is_netcdf:
+                tensor = self._dimensions.padded(item, tensor)
             if self._decodes(item):
                 return netcdf4.variable(item, tensor, self.workspace)
             return tensor
@@ -106,8 +123,9 @@ class Hdf5Reader(Reader):
         return netcdf4.descriptive(found, decoded=bool(name) and self._decodes(item))
 
     def groups(self) -> list[str]:
+        # A table of records is a group of its fields.
         parents = {name[:end] for name in self.names() for end, mark in enumerate(name) if mark == "/"}
-        return sorted(parents | {""})
+        return sorted({"", *parents, *self._contents.groups})
 
     def storage(self, name: str) -> str:
         item = self._get((self._locate(name) or (name,))[0])
@@ -147,32 +165,31 @@ class Hdf5Reader(Reader):
 
     def _locate(self, name: str) -> tuple[str, str] | None:
         """The link that a name means, and the field that the rest of it picks."""
+        if self._is_netcdf and self._has_link(netcdf4.disguised(name)):
+            return netcdf4.disguised(name), ""
         path = name
         while path:
             if self._has_link(path):
                 field = name[len(path) + 1 :]
                 item = self._get(path) if field else None
-                return (
-                    (path, field)
-                    if not field or (isinstance(item, h5py.Dataset) and field in field_names(item))
-                    else None
-                )
+                is_field = isinstance(item, h5py.Dataset) and field in field_names(item)
+                return (path, field) if is_field or not field else None
             path = path.rpartition("/")[0]
         return None
 
     def _has_link(self, path: str) -> bool:
         try:
-            return path == "/" or bool(self._root.id.links.exists(path.encode(errors="surrogateescape")))
+            return path == "/" or bool(self._root.id.links.exists(_stored(path)))
         except LIBRARY_ERRORS:
             return False
 
     def _is_hard_link(self, path: str) -> bool:
-        return bool(self._root.id.links.get_info(path.encode()).type == h5py.h5l.TYPE_HARD)
+        return bool(self._root.id.links.get_info(_stored(path)).type == h5py.h5l.TYPE_HARD)
 
     def _get(self, path: str) -> Any:
         """The object at a path, or None if a link leads nowhere."""
         try:
-            return self._root[path]
+            return self._root[_stored(path)]
         except LIBRARY_ERRORS:
             with translated():
                 if self._has_link(path) and self._is_hard_link(path):
@@ -189,6 +206,16 @@ class Hdf5Reader(Reader):
 
 def full_name(name: str) -> str:
     return "/" + "/".join(part for part in name.split("/") if part not in ("", "."))
+
+
+def _children(group: h5py.Group, path: str) -> list[str]:
+    names = (name.decode(errors="surrogateescape") for name in group.id)
+    return [f"{path.rstrip('/')}/{name}" for name in names if name not in matlab.HIDDEN]
+
+
+def _stored(path: str) -> bytes:
+    """Old files have names that are not UTF-8. They keep their bytes, as file names do."""
+    return path.encode(errors="surrogateescape")
 
 
 def is_anndata(root: h5py.File) -> bool:
