@@ -53,11 +53,9 @@ class OldMatlabReader(Reader):
         if isinstance(array, str):
             raise Error(f"is damaged: {array}")
         array = array.astype(np.result_type(dtype, np.complex64) if array.dtype.kind == "c" else dtype, copy=False)
-        return (
-            InMemory(array)
-            if isinstance(array, np.ndarray)
-            else sparse_layouts.from_scipy_array(self.label(name), array)
-        )
+        if isinstance(array, np.ndarray):
+            return InMemory(array)
+        return sparse_layouts.from_scipy_array(self.label(name), array)
 
     def _with_scipy(self, function: Callable[..., Any], **options: Any) -> Any:
         from scipy.io.matlab import MatReadError

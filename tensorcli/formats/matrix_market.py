@@ -2,6 +2,7 @@
 
 import io
 import re
+import traceback
 
 import numpy as np
 
@@ -30,6 +31,8 @@ class MatrixMarketReader(Reader):
             self.file.handle.seek(0)
             matrix = mmread(self.file.handle, spmatrix=False)
         except (ValueError, OverflowError, RuntimeError) as error:
+            # SciPy's parser seeks in the file when it is freed, and aborts the process if that is closed by then.
+            traceback.clear_frames(error.__traceback__)
             raise Error(f"is not a Matrix Market file that can be read: {error}") from None
         is_dense = isinstance(matrix, np.ndarray)
         if np.isinf(matrix if is_dense else matrix.data).any() and not self._spells_infinity():
