@@ -6,7 +6,6 @@ import re
 import warnings
 from collections.abc import Iterator
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
@@ -24,12 +23,11 @@ from tensorcli.formats.registry import NPY_MAGIC
 MOST_HEADER_BYTES = 1 << 20
 
 
-class Header(NamedTuple):
-    source: Bytes
-    offset: int  # of the first element
-    shape: Shape
-    dtype: DType
-    fortran: bool
+class Header:
+    def __init__(self, source: Bytes, offset: int, shape: Shape, dtype: DType, fortran: bool) -> None:
+        """`offset` is that of the first element."""
+        self.source, self.offset, self.shape, self.dtype, self.fortran = source, offset, shape, dtype, fortran
+        self.fields = fields_of(dtype)
 
     @property
     def end(self) -> int:
@@ -43,7 +41,7 @@ class Header(NamedTuple):
 
     def names(self, prefix: str) -> list[str]:
         """The array's own name or, if it holds records, one for each field."""
-        return [f"{prefix}/{field}" if prefix and field else prefix or field for field in fields_of(self.dtype)]
+        return [f"{prefix}/{field}" if prefix and field else prefix or field for field in self.fields]
 
     def tensor(self, field: str) -> Tensor:
         if self.dtype.hasobject:
@@ -51,14 +49,13 @@ class Header(NamedTuple):
         if not self.dtype.names:
             return Raw(self.source, self.offset, self.shape, self.dtype, self.fortran)
         if not field:
-            raise NotNumeric(f"holds records; name one of the fields {listing(fields_of(self.dtype))}")
-        dtype, offset = fields_of(self.dtype)[field]
+            raise NotNumeric(f"holds records; name one of the fields {listing(self.fields)}")
+        dtype, offset = self.fields[field]
         step = -1 if self.fortran else 1
         strides = dense_strides(self.shape[::step], self.dtype.itemsize)[::step]
         strides += dense_strides(dtype.shape, dtype.base.itemsize)
-        return Raw(
-            self.source, self.offset + offset, checked_shape(self.shape + dtype.shape), dtype.base, strides=strides
-        )
+        shape = checked_shape(self.shape + dtype.shape)
+        return Raw(self.source, self.offset + offset, shape, dtype.base, strides=strides)
 
     @property
     def storage(self) -> str:
@@ -86,24 +83,15 @@ def read_header(source: Bytes, offset: int) -> Header:
     length = int.from_bytes(source.read(offset + 2, width), "little")
     if length > MOST_HEADER_BYTES:
         raise Error(f"has a header of {size_text(length)}, and the limit is {size_text(MOST_HEADER_BYTES)}")
-    text = source.read(offset + 2 + width, length)
+    # Python 2 wrote long integers as 2L.
+    text = re.sub(rb"(?<=\d)L(?=\s*[,)])", b"", source.read(offset + 2 + width, length))
     try:
         with warnings.catch_warnings(action="ignore"):
-            # Python 2 wrote long integers as 2L.
-            fields = ast.literal_eval(
-                re.sub(rb"(?<=\d)L(?=\s*[,)])", b"", text).decode("utf-8" if version == 3 else "latin-1")
-            )
-            dtype, shape, fortran = (
-                np.lib.format.descr_to_dtype(fields["descr"]),
-                fields["shape"],
-                fields["fortran_order"],
-            )
-        if (
-            dtype.shape
-            or type(fortran) is not bool
-            or type(shape) is not tuple
-            or any(type(n) is not int for n in shape)
-        ):
+            fields = ast.literal_eval(text.decode("utf-8" if version == 3 else "latin-1"))
+            dtype = np.lib.format.descr_to_dtype(fields["descr"])
+        shape, fortran = fields["shape"], fields["fortran_order"]
+        is_shape = type(shape) is tuple and all(type(length) is int for length in shape)
+        if dtype.shape or type(fortran) is not bool or not is_shape:
             raise ValueError
     except (ValueError, TypeError, LookupError, SyntaxError, RecursionError, MemoryError, OverflowError):
         raise Error("has a damaged .npy header") from None
@@ -129,7 +117,7 @@ class NpyReader(Reader):
         self._members = {
             name: (header, field)
             for number, header in enumerate(headers)
-            for name, field in zip(header.names(str(number) * (len(headers) > 1)), fields_of(header.dtype), strict=True)
+            for name, field in zip(header.names(str(number) * (len(headers) > 1)), header.fields, strict=True)
         }
 
     def names(self) -> list[str]:

@@ -126,7 +126,7 @@ class NpzReader(Reader):
             except Error:
                 fields[member] = member, ""
             else:
-                paths = zip(header.names(member), npy.fields_of(header.dtype), strict=True)
+                paths = zip(header.names(member), header.fields, strict=True)
                 fields.update({name: (member, field) for name, field in paths})
         return fields
 
@@ -156,13 +156,13 @@ class NpzReader(Reader):
         header = self._header("format")
         if header.dtype.kind not in "SU" or header.end - header.offset > 64:
             raise Error("has a format member that names no sparse format")
-        return (
-            bytes(header.source.read(header.offset, header.end - header.offset)).replace(b"\0", b"").decode("latin-1")
-        )
+        stored = header.source.read(header.offset, header.end - header.offset)
+        return stored.replace(b"\0", b"").decode("latin-1")
 
     def _member(self, name: str) -> Member:
         if name not in self._infos:
             raise Error(f"is a sparse matrix without its {name} member")
+        self._headers.pop(name, None)  # a deflated member is read once, and an earlier attempt may have done so
         with about(self.label(name)):
             return Member(name, self._header(name).tensor(""))
 
