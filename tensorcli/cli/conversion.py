@@ -25,30 +25,38 @@ def convert_all(session: Session, address: str) -> None:
     assert target.format
     if not registry.writer_for(target.format).default_name:
         raise Named(f"{target}: --all needs a container to write to: .h5, .npz or .safetensors")
+    if session.inputs.is_sliced(address):
+        raise Named(f"{address}: --all copies whole tensors and takes no slice; leave out one or the other")
     path, members = session.inputs.select(address)
-    reader, left_out, skipped = session.inputs.reader(path), [], []
-    for name, member in members.items():
-        if isinstance(member, NotNumeric):
-            skipped.append(name)
-            continue
+    skipped = {name: None for name, member in members.items() if isinstance(member, NotNumeric)}
+    if len(skipped) == len(members):
+        raise Error(f"{address}: holds no numeric tensor")
+    reader, left_out = session.inputs.reader(path), []
+    may_stay_sparse = len(members) == 1 or target.format != "npz"  # a sparse .npz holds nothing else
+    for name in (name for name in members if name not in skipped):
         found = session.inputs.member(path, name)
-        own = f"{target.name}/{name.lstrip('/')}".strip("/")
-        output = session.outputs[name] = target._replace(name=own).with_format(target.format)
+        output = session.outputs[name] = target._replace(name=_under(target, name)).with_format(target.format)
         session.results.add_output(output, check=False)
         session.opened.append(Opened(reader.label(name), None, found, value := from_tensor(found.tensor)))
-        session.results.add(
-            MAIN, output, session.as_asked(value), may_stay_sparse=len(members) == 1 or target.format != "npz"
-        )
+        session.results.add(MAIN, output, session.as_asked(value), may_stay_sparse)
         left_out += _describe(session, reader, name, output, output.name) if name else []
-    if not session.opened:
-        raise Error(f"{address}: holds no numeric tensor")
+    # How the names that the address covers begin.
+    start = session.inputs.group(address) if session.inputs.is_container(address) else f"{next(iter(members))}/"
     for group in reader.groups():
-        own = f"{target.name}/{group.lstrip('/')}".strip("/")
-        left_out += _describe(session, reader, group, target, own)
+        if not group or start.startswith(f"{group}/") or group.startswith(start):
+            left_out += _describe(session, reader, group, target, _under(target, group))
     if skipped:
         session.warn(f"left out what is not a numeric tensor: {listing(skipped)}")
+    if aliases := [name for name in reader.aliases() if name.startswith(start)]:
+        session.warn(f"left out links to what has another name: {listing(aliases)}")
     _report_left_out(session, left_out)
     session.run({})
+
+
+def _under(target: Output, name: str) -> str:
+    """A member's name in the output. Bytes that are not UTF-8, which few formats allow, are spelt out."""
+    name = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return f"{target.name}/{name.lstrip('/')}".strip("/")
 
 
 def _describe(session: Session, reader: Reader, name: str, output: Output, new_name: str) -> list[str]:

@@ -64,11 +64,8 @@ class SafetensorsReader(Reader):
         entry = self._header.entries[name]
         if entry["dtype"] not in DTYPES:
             raise NotNumeric(f"has the type {entry['dtype']}, which tensorcli does not read")
-        dtype, shape, (begin, end) = (
-            dtypes.named(DTYPES[entry["dtype"]]),
-            checked_shape(entry["shape"]),
-            entry["data_offsets"],
-        )
+        dtype, shape = dtypes.named(DTYPES[entry["dtype"]]), checked_shape(entry["shape"])
+        begin, end = entry["data_offsets"]
         if end - begin != prod(shape) * dtype.itemsize:
             raise Error(f"is damaged: shape {shape} of {dtype} does not take {end - begin:,} bytes")
         return Raw(self.file, self._header.start + begin, shape, dtype)
@@ -87,7 +84,7 @@ def _write_header(
     for name in sorted(sized, key=lambda name: (rank.get(sized[name][0]["dtype"], len(rank)), name)):
         entry, nbytes = sized[name]
         entries[name], end = {**entry, "data_offsets": [end, end + nbytes]}, end + nbytes
-    text = json.dumps(entries, separators=(",", ":")).encode()
+    text = json.dumps(entries, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
     text += b" " * (-len(text) % 8)
     file.reserve(0, 8 + len(text) + end)
     file.write(len(text).to_bytes(8, "little") + text, 0)
@@ -108,8 +105,10 @@ class SafetensorsWriter(Writer):
         self._lock = threading.Lock()
 
     def dense(self, name: str, shape: Shape, dtype: DType) -> Sink:
-        if dtype.name not in CODES or name == METADATA:
-            raise Error(f"safetensors has no {dtype}" if name != METADATA else f"safetensors reserves the name {name}")
+        if dtype.name not in CODES:
+            raise Error(f"safetensors has no {dtype}; cast it with --dtype")
+        if name == METADATA:
+            raise Error(f"safetensors reserves the name {name}")
         self._sized[name] = {"dtype": CODES[dtype.name], "shape": shape}, prod(shape) * dtype.itemsize
         return _Slot(self, name, shape, dtype)
 

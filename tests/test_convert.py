@@ -1,0 +1,135 @@
+"""`convert`: whole containers, and the attributes that travel with tensors."""
+
+from pathlib import Path
+
+import h5py
+import netCDF4
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+from scipy import sparse
+from support import assert_same, load
+
+TENSORS = {
+    "layer.0/weight": np.arange(6, dtype="float16").reshape(2, 3),
+    "layer.0/mask": np.array([True, False]),
+    "step": np.array(7),
+    "empty": np.empty((0, 2), "float32"),
+}
+
+
+def attributes(path, name):
+    with h5py.File(path) as file:
+        return dict(file[name].attrs)
+
+
+@pytest.fixture
+def run(cli):
+    with h5py.File("run.h5", "w") as file:
+        file["a/x"], file["b/y"], file["note"] = [1.0, 2.0, 3.0], [4], "text"
+        file["a/x"].attrs.update(units="m", gain=2.5)
+        file.attrs["title"], file["a"].attrs["kind"], file["b"].attrs["other"] = "Run", "raw", 1
+
+
+@pytest.mark.parametrize("first", ["h5", "npz", "safetensors"])
+@pytest.mark.parametrize("second", ["h5", "npz", "safetensors"])
+def test_between_containers(cli, first, second):
+    np.savez("start.npz", **TENSORS)
+    cli("convert", "--all", "start.npz", "-o", f"a.{first}")
+    cli("convert", "--all", f"a.{first}", "-o", f"b.{second}")
+    for name, array in TENSORS.items():
+        assert_same(load_file("b.safetensors")[name] if second == "safetensors" else load(f"b.{second}:{name}"), array)
+
+
+def test_checkpoint_comes_back_byte_for_byte(cli):
+    save_file(TENSORS | {"größe": np.ones(2)}, "m.safetensors", {"format": "pt"})
+    cli("convert", "--all", "m.safetensors", "-o", "m.h5", "--compress")
+    cli("convert", "--all", "m.h5", "-o", "back.safetensors")
+    assert Path("back.safetensors").read_bytes() == Path("m.safetensors").read_bytes()
+
+
+def test_attributes_of_tensors_groups_and_file(cli, run):
+    assert "not a numeric tensor: /note" in cli("convert", "--all", "run.h5", "-o", "out.h5", "-q").err
+    for name in ("/", "a", "a/x", "b"):
+        assert attributes("out.h5", name) == attributes("run.h5", name)
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_under_a_group(cli, run, exists):
+    if exists:
+        cli("convert", "run.h5:b/y", "-o", "out.h5:kept")
+    cli("convert", "--all", "run.h5", "-o", "out.h5:/copy", "--dtype", "float32")
+    assert_same(load("out.h5:copy/a/x"), np.float32([1, 2, 3]))
+    assert attributes("out.h5", "copy/a/x") == {"units": "m", "gain": 2.5}
+
+
+def test_one_group(cli, run):
+    assert cli("convert", "--all", "run.h5:/a", "-o", "out.h5", "-q").err == ""
+    with h5py.File("out.h5") as file:
+        assert list(file) == ["a"]
+    assert attributes("out.h5", "a") == {"kind": "raw"}
+
+
+def test_attributes_of_a_group_without_tensors_are_reported(cli, run):
+    with h5py.File("run.h5", "r+") as file:
+        file.create_group("settings").attrs["rate"] = 0.1
+    assert "cannot carry: rate" in cli("convert", "--all", "run.h5", "-o", "out.h5", "-q").err
+
+
+def test_second_names_are_reported(cli, run):
+    with h5py.File("run.h5", "r+") as file:
+        file["b/tied"], file["latest"] = file["a/x"], h5py.SoftLink("/b")
+    assert "has another name: /b/tied, /latest" in cli("convert", "--all", "run.h5", "-o", "o.h5").err
+
+
+def test_refusals(cli, run):
+    assert "needs a container" in cli.fails("convert", "--all", "run.h5", "-o", "out.npy")
+    assert "takes no slice" in cli.fails("convert", "--all", "run.h5:/a/x[:2]", "-o", "out.h5")
+    assert "holds no numeric tensor" in cli.fails("convert", "--all", "run.h5:note", "-o", "out.h5")
+    assert "does not write MATLAB" in cli.fails("convert", "--all", "run.h5", "-o", "out.mat")
+
+
+def test_an_unreadable_tensor_fails_the_whole(cli, run):
+    with h5py.File("run.h5", "r+") as file:
+        file.create_dataset("z", data=[1], compression=32999, allow_unknown_filter=True)
+    assert "run.h5:/z: is compressed with filter 32999" in cli.fails("convert", "--all", "run.h5", "-o", "out.h5")
+
+
+def test_sparse_members(cli):
+    sparse.save_npz("s.npz", sparse.csr_array(np.eye(3)))
+    cli("convert", "--all", "s.npz", "-o", "two.h5:s")
+    cli("convert", "-", "-o", "two.h5:d", stdin=b"1\n")
+    for path in ("out.h5", "out.npz"):
+        cli("convert", "--all", "two.h5", "-o", path)
+        assert_same(load(f"{path}:s"), np.eye(3))
+    assert attributes("out.h5", "s")["encoding-type"] == "csr_matrix"
+
+
+def test_only_convert_copies_attributes(cli, run):
+    cli("convert", "run.h5:a/x[1:]", "-o", "out.h5:copied")
+    cli("sort", "run.h5:a/x", "-o", "out.h5:sorted")
+    assert attributes("out.h5", "copied") == {"units": "m", "gain": 2.5}
+    assert attributes("out.h5", "sorted") == {}
+    assert "cannot carry: gain, units" in cli("convert", "run.h5:a/x", "-o", "out.npy", "-q").err
+
+
+def test_references_stay_behind(cli, run):
+    with h5py.File("run.h5", "r+") as file:
+        file["a/x"].attrs["axis"] = file["b/y"].ref
+    assert "cannot carry: axis" in cli("convert", "run.h5:a/x", "-o", "out.h5", "-q").err
+    assert set(attributes("out.h5", "data")) == {"units", "gain"}
+
+
+@pytest.mark.parametrize("format", ["NETCDF3_CLASSIC", "NETCDF4"])
+def test_an_applied_scale_is_not_copied(cli, format):
+    with netCDF4.Dataset("f.nc", "w", format=format) as file:
+        file.createDimension("x", 2)
+        variable = file.createVariable("v", "i2", ["x"], fill_value=-1)
+        variable.setncatts({"units": "K", "scale_factor": 0.5})
+        variable[:] = [1.5, 2]
+    cli("convert", "--all", "f.nc", "-o", "decoded.h5")
+    cli("convert", "f.nc:v", "-o", "raw.h5", "--raw")
+    assert_same(load("decoded.h5:v"), [1.5, 2])
+    assert_same(load("raw.h5"), np.int16([3, 4]))
+    assert set(attributes("decoded.h5", "v")) == {"units"}
+    assert set(attributes("raw.h5", "data")) == {"units", "scale_factor", "_FillValue"}
