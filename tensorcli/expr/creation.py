@@ -53,6 +53,10 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Va
     return value if dtype is None else astype(value, dtype)
 
 
+def array(values: Any, /, dtype: Any = None) -> Value:
+    return as_result(values) if dtype is None else astype(values, dtype)
+
+
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Value:
     return broadcast_to(fill_value if dtype is None else astype(fill_value, dtype), shape)
 

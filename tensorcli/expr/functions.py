@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorcli.expr import arithmetic, bounds, casts, composite, creation, ordering, reductions, shaping
 from tensorcli.expr.arguments import as_dtype
-from tensorcli.expr.value import Value, as_result
+from tensorcli.expr.value import Value
 from tensorcli.kernels.elementwise import Bounds
 
 Function: TypeAlias = Callable[..., Any]
@@ -138,7 +138,7 @@ FUNCTIONS: dict[str, Function] = {
     "broadcast_to": shaping.broadcast_to,
     "len": shaping.length,
     # New tensors
-    "array": as_result,
+    "array": creation.array,
     "zeros": partial(creation.filled, 0),
     "ones": partial(creation.filled, 1),
     "full": creation.full,
