@@ -23,6 +23,8 @@ def _in_two_parts(xp: Namespace, block: Array, dtype: DType) -> tuple[Array, Arr
     if block.dtype.kind not in "iu" or block.itemsize < 8:
         return cast(xp, block, dtype=dtype), None
     low = block & 0xFFFF
+    if block.dtype.kind == "i":  # with one sign for both parts, subtracting a nearby float from the high one is exact
+        low |= block >> 63 << 16
     return (block - low).astype(dtype), low.astype(dtype)
 
 
@@ -35,4 +37,4 @@ def relative(xp: Namespace, error: Array, scale: Array) -> Array:
 
 def exceeds(xp: Namespace, error: Array, scale: Array, *, rtol: float, atol: float) -> Array:
     beyond = error > (atol + rtol * scale if rtol else atol)
-    return beyond | xp.isinf(error) if rtol else beyond
+    return beyond | xp.isinf(error) if rtol or atol else beyond  # a tolerance may overflow too

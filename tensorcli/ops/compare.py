@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from math import hypot
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,13 +94,17 @@ def _error(a: Any, b: Any) -> float:
         return np.inf
     if isinstance(a, int) != isinstance(b, int) and not isinstance(a + b, complex):
         return float(abs(Fraction(a) - Fraction(b)))
-    error: float = abs(a - b)
-    return error
+    return _magnitude(a - b)
+
+
+def _magnitude(number: Any) -> float:
+    """`abs` raises an error where a complex number's overflows."""
+    return hypot(number.real, number.imag) if isinstance(number, complex) else abs(number)
 
 
 def _relative(a: Any, b: Any) -> float:
     error = _error(a, b)
-    return error / abs(b.item()) if b and error < np.inf else np.inf
+    return error / _magnitude(b.item()) if b and error < np.inf else np.inf
 
 
 def _on_both_patterns(planner: Planner, forms: Sequence[sparse.Form], which: int) -> tuple[Value, Value]:

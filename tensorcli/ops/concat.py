@@ -17,6 +17,8 @@ from tensorcli.plan.planner import Planner
 def concat(planner: Planner, named: Sequence[tuple[str, Value]], axis: int, stack: bool) -> Value:
     """Dtypes combine as in NumPy, but a value that the common one cannot hold is an error."""
     first_name, first = named[0]
+    if not first.shape and not stack:
+        raise Error(f"{first_name} is a single number, with no axis to join along; add --stack")
     axis = checked_axis(axis, (*first.shape, 1) if stack else first.shape)
     free = [] if stack else [axis]
     for name, value in named:
