@@ -1,28 +1,54 @@
 """A tensor's corners with their indices, as wide as the terminal allows."""
 
-from math import prod
+from collections.abc import Callable
+from math import floor, log10, prod
+from typing import Any
 
 import numpy as np
 from rich.text import Text
 
 from tensorcli.cli.messages import exact_text, figure_text, shape_text
 from tensorcli.cli.tables import GAP, print_lines, terminal
-from tensorcli.core.dtypes import DType
+from tensorcli.core.dtypes import DType, kind
 from tensorcli.core.regions import Region, Shape, overlap, shape_of
 from tensorcli.core.tensor import Array, Sink
-from tensorcli.kernels.elementwise import widen
 from tensorcli.plan import graph
 from tensorcli.plan.graph import Node
 from tensorcli.plan.planner import Planner
 
 MOST_ROWS = 20
 MOST_PAGES = 4
+MOST_DIGITS = 10  # beyond which floats get an exponent
 ROWS_TO_A_PAGE = 6
 PIPED_WIDTH = 120
 
 
 def _ends(length: int, most: int) -> list[range]:
     return [range(length)] if length <= most else [range((most + 1) // 2), range(length - most // 2, length)]
+
+
+def _in_full(values: Array) -> Callable[[Any], str]:
+    """Every digit, padded so that the decimal points of a column line up."""
+
+    def fraction(number: Any) -> int:
+        return len("".join(exact_text(number).partition(".")[1:]))
+
+    longest = max(map(fraction, values.flat))
+    return lambda number: exact_text(number) + " " * (longest - fraction(number))
+
+
+def _rounded(values: Array) -> Callable[[Any], str]:
+    """One notation for all floats, with five digits of the largest and at least two of the smallest."""
+    if kind(values.dtype) != "f":
+        return figure_text
+    sizes = np.abs(values.astype(float))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    top, bottom = (floor(log10(size)) for size in (sizes.max(), sizes.min())) if sizes.size else (0, 0)
+    decimals, notation = max(0, 4 - top, 1 - bottom), ".4e"
+    if max(top, 0) + decimals < MOST_DIGITS:
+        needed = next(n for n in range(decimals + 1) if (sizes.round(n) == sizes.round(decimals)).all())
+        notation = f".{needed}f"
+    return lambda number: format(float(number), notation if number else "g")
 
 
 class Preview(Sink):
@@ -55,9 +81,8 @@ class Preview(Sink):
         corners, pages = iter(self._corners.values()), {}
         for page in self._pages.values():
             if len(self._ends) == 2:
-                pages[page] = np.block([[next(corners) for _ in self._ends[1]] for _ in self._ends[0]])[
-                    (0,) * len(page)
-                ]
+                joined = np.block([[next(corners) for _ in self._ends[1]] for _ in self._ends[0]])
+                pages[page] = joined.reshape(joined.shape[-2:])
             else:
                 pages[page] = np.concatenate([values.reshape(-1, 1) for values in corners])
         return pages
@@ -73,8 +98,8 @@ class Preview(Sink):
             print_lines(self._console, [Text(alone)])
             return
         rows, cols = [*self.indices(), [0]][:2]
-        spell = exact_text if len(self._shape) == 1 else figure_text
-        cells = {page: [[spell(x) for x in row] for row in widen(np, values)] for page, values in pages.items()}
+        spell = (_in_full if len(self._shape) == 1 else _rounded)(np.stack(list(pages.values())))
+        cells = {page: [[spell(x) for x in row] for row in values] for page, values in pages.items()}
         widths = [
             max(len(str(col)), *(len(row[at]) for table in cells.values() for row in table))
             for at, col in enumerate(cols)
@@ -86,8 +111,9 @@ class Preview(Sink):
             for before, at in zip([-1, *shown], shown, strict=False):
                 if before >= 0 and cols[at] > cols[before] + 1:
                     result.append(" " * GAP + dots, "dim")
-                style = "dim" if heading or row[at] in ("0", "False", dots) else "red" if "n" in row[at] else ""
-                result.append(row[at].rjust(widths[at] + GAP), style)
+                is_faint, is_bad = heading or row[at] in ("0", "False", dots), "nan" in row[at] or "inf" in row[at]
+                result.append(row[at].rjust(widths[at] + GAP), "dim" if is_faint else "bold red" if is_bad else "")
+            result.rstrip()
             return result
 
         lines: list[Text] = []

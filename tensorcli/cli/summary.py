@@ -1,14 +1,14 @@
 """What a command read and wrote, as a table or as JSON."""
 
 from collections.abc import Mapping, Sequence
-from math import prod
+from math import ceil, prod
 from typing import TYPE_CHECKING, Any
 
 from tensorcli.cli.messages import exact_text, figure_text, place_text, print_json, shape_text
 from tensorcli.cli.options import MAIN
 from tensorcli.cli.results import Written
 from tensorcli.core.errors import counted, size_text
-from tensorcli.core.sparse import Scattered, Sparse
+from tensorcli.core.sparse import Csr, Scattered, Sparse
 from tensorcli.core.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -21,7 +21,8 @@ def stored_figures(tensor: Tensor) -> Report:
     """How many bytes a tensor takes uncompressed and, if it is sparse, how many entries."""
     if isinstance(tensor, Sparse | Scattered):
         index_bytes = 4 if max(tensor.stored, *tensor.shape) < 2**31 else 8
-        return {"bytes": tensor.stored * (tensor.dtype.itemsize + index_bytes), "stored": tensor.stored}
+        indices = tensor.stored + (prod(tensor.shape[:-1]) + 1 if isinstance(tensor, Csr) else 0)
+        return {"bytes": tensor.stored * tensor.dtype.itemsize + indices * index_bytes, "stored": tensor.stored}
     return {"bytes": tensor.size * tensor.dtype.itemsize}
 
 
@@ -77,49 +78,49 @@ def show(report: Report, as_json: bool) -> None:
         return
     from tensorcli.cli.tables import Column, print_table, terminal, text
 
-    rows = []
-    for side, tensors in (("in", report["inputs"]), ("out", report["outputs"])):
-        for tensor in tensors:
-            is_float = side == "out" and "int" not in tensor["dtype"] and tensor["dtype"] != "bool"
-            ranged = {key: figure_text(tensor.get(key)) for key in ("min", "max") if "value" not in tensor}
-            counts = {key: f"{tensor[key.lower()]:,}" for key in ("NaN", "Inf") if is_float and "value" not in tensor}
-            rows.append(
-                {
-                    "": text(
-                        " ".join([side.ljust(3), tensor.get("name", "")]).rstrip(), "green" if side == "out" else "blue"
-                    ),
-                    report["command"]: {"-": f"standard {side}put"}.get(tensor["address"], tensor["address"]),
-                    "shape": shape_text(tensor["shape"]),
-                    "dtype": tensor["dtype"],
-                    "size": size_text(tensor["bytes"]),
-                    "value": exact_text(tensor.get("value", "")),
-                    **ranged,
-                    **{key: text(count, "dim" if count == "0" else "red") for key, count in counts.items()},
-                }
-            )
-    figures = (Column(heading, right=True) for heading in ("size", "value", "min", "max", "NaN", "Inf"))
-    console = terminal(stderr=True)
-    print_table(
-        console,
-        [Column(""), Column(report["command"], "cyan", folds=True), Column("shape"), Column("dtype"), *figures],
-        rows,
-    )
+    console, command = terminal(stderr=True), report["command"]
+    columns = [Column(command, "dim"), Column("address", "cyan", key=True), Column("shape"), Column("dtype")]
+    columns += [
+        Column(name, right=True, splits=name == "min") for name in ("size", "value", "min", "max", "NaN", "Inf")
+    ]
+    rows = [_row(command, side, tensor) for side in ("in", "out") for tensor in report[f"{side}puts"]]
+    print_table(console, columns, rows)
     for tensor in report["inputs"]:
         if "notes" in tensor:
             console.print(text(f"{tensor['address']}: {'; '.join(tensor['notes'])}", "yellow"))
     facts = [
         f"{name.replace('_', ' ').replace('nan', 'NaN')} {_fact_text(name, fact)}" for name, fact in _facts(report)
     ]
+    seconds = report["seconds"]
     speed = [
-        f"cpu, {counted(report['threads'], 'thread')}",
-        f"{report['seconds']:.2f} s",
+        f"{report['device']}, {counted(report['threads'], 'thread')}",
+        f"{seconds:.2f} s" if seconds >= 1 else f"{ceil(1000 * seconds)} ms",
         f"{size_text(report['bytes_per_second'])}/s",
     ]
     separator = " | " if console.options.ascii_only else " \N{MIDDLE DOT} "
     console.print(text(separator.join([*facts, ""])).append(separator.join(speed), "dim"))
 
 
+def _row(command: str, side: str, tensor: Report) -> dict[str, Any]:
+    from tensorcli.cli.tables import count_text, text
+
+    row = {
+        command: text(f"{side:3} {tensor.get('name', '')}".rstrip(), "green" if side == "out" else "blue"),
+        "address": f"standard {side}put" if tensor["address"] == "-" else tensor["address"],
+        "shape": shape_text(tensor["shape"]),
+        "dtype": tensor["dtype"],
+        "size": size_text(tensor["bytes"]),
+    }
+    if "value" in tensor:
+        return row | {"value": exact_text(tensor["value"])}
+    row |= {key: figure_text(tensor.get(key)) for key in ("min", "max")}
+    if side == "out" and "int" not in tensor["dtype"] and tensor["dtype"] != "bool":
+        row |= {key: count_text(tensor[key.lower()]) for key in ("NaN", "Inf")}
+    return row
+
+
 def _facts(report: Report) -> list[tuple[str, Any]]:
+    """The op's own facts, which `collect` puts between the outputs and the warnings."""
     items = list(report.items())
     return [(name, fact) for name, fact in items[3 : list(report).index("warnings")] if name != "value"]
 

@@ -27,6 +27,7 @@ class Histogram(NamedTuple):
     low: float
     high: float
     counts: Array
+    of_integers: bool
 
 
 class Statistics(NamedTuple):
@@ -73,7 +74,7 @@ def statistics(planner: Planner, value: Value, bins: int) -> Statistics:
 
 def _histogram(planner: Planner, finite: Value, low: Any, high: Any, bins: int) -> Histogram:
     start, stop = float(low), float(high)
-    if finite.is_integer and stop - start < 2**40 and max(-start, stop) < 2**51:
+    if of_integers := finite.is_integer and stop - start < 2**40 and max(-start, stop) < 2**51:
         # Each bin takes the same number of integers; otherwise the bars would form a comb.
         width = -(-(int(high) - int(low) + 1) // bins)
         bins = -(-(int(high) - int(low) + 1) // width)
@@ -83,12 +84,11 @@ def _histogram(planner: Planner, finite: Value, low: Any, high: Any, bins: int) 
     count = partial(_count, start, stop, bins)
     if form := sparse.form_of(planner, [finite.node]):
         pieces = list(form.run(partial(_count_entries, count)))
-        counts = sum(
-            (counts for counts, _ in pieces), count(form.fills[0]) * (finite.node.size - sum(n for _, n in pieces))
-        )
+        unstored = finite.node.size - sum(stored for _, stored in pieces)
+        counts = sum((counts for counts, _ in pieces), count(form.fills[0]) * unstored)
     else:
         counts = sum(planner.sweep([finite.node], partial(_count_blocks, count), Demands()))
-    return Histogram(start, stop, counts)
+    return Histogram(start, stop, counts, of_integers)
 
 
 def _count(low: float, high: float, bins: int, block: Array) -> Array:

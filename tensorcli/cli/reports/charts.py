@@ -1,5 +1,7 @@
 """Lines, heat maps and histograms in the terminal."""
 
+from math import ceil, floor
+
 import numpy as np
 from rich.console import Console
 from rich.text import Text
@@ -35,6 +37,18 @@ def _colour(share: float) -> str:
     return "#" + "".join(f"{round(np.interp(share, stops, channel)):02x}" for channel in PALETTE.T)
 
 
+def _in_colour(shares: Array, bad: Array) -> tuple[list[Text], Text]:
+    """The lines of a heat map, each of two rows of cells, and its colour bar."""
+    scale = [_colour(level / 63) for level in range(64)]
+    colours = np.where(bad, BAD_COLOUR, np.array(scale)[np.rint(63 * shares).astype(int)]).tolist()
+    colours += [["default"] * len(colours[0])] * (len(colours) % 2)
+    rows = [
+        Text.assemble(*(("▀", f"{top} on {bottom}") for top, bottom in zip(upper, lower, strict=True)))
+        for upper, lower in zip(colours[::2], colours[1::2], strict=True)
+    ]
+    return rows, Text.assemble(*(("█", colour) for colour in scale[::4]))
+
+
 class Canvas:
     def __init__(self, console: Console) -> None:
         self._console, self._plain = console, console.options.ascii_only
@@ -51,7 +65,7 @@ class Canvas:
 
     def line(self, cells: Overview, length: int) -> None:
         (low, high), count = _range(cells), cells.low.size
-        width = self.line_cells if count > 1 else 2
+        width = self.line_cells
         if count < width:  # join the points
             places = np.linspace(0, count - 1, width)
             lows = highs = np.interp(places, np.arange(count), cells.low[0])
@@ -65,10 +79,8 @@ class Canvas:
         levels = np.arange(4 * HEIGHT)[::-1, None]
         dots = (bottoms <= levels) & (levels <= tops) & ~np.isnan(lows)
         codes = (dots.reshape(HEIGHT, 4, -1, 2) * BRAILLE_BITS[:, None]).sum(axis=(1, 3))
-        rows = [
-            Text("".join((chr(0x2800 + code) if not self._plain else "*") if code else " " for code in row), "cyan")
-            for row in codes
-        ]
+        glyphs = " " + "".join("*" if self._plain else chr(0x2800 + code) for code in range(1, 256))
+        rows = [Text("".join(glyphs[code] for code in row), "cyan") for row in codes]
         marks = bad.reshape(-1, 2).any(axis=1)
         self._frame(rows, (high, low), (0, length - 1), marks)
         self._legend(Text(), bool(bad.any()))
@@ -76,44 +88,27 @@ class Canvas:
     def heat_map(self, cells: Overview, shape: Shape) -> None:
         (low, high), (height, width) = _range(cells), self.map_cells(shape)
         zoom = max(1, height // cells.low.shape[0]), max(1, width // cells.low.shape[1])
-        shares, bad = (
-            np.kron(part, np.ones(zoom, part.dtype)) for part in (_shares(cells.standouts(), low, high), cells.bad)
-        )
-        if self._coloured:
-            scale = [_colour(level / 63) for level in range(64)]
-            colours = [
-                [BAD_COLOUR if flagged else scale[round(63 * share)] for share, flagged in zip(*row, strict=True)]
-                for row in zip(shares, bad, strict=True)
-            ]
-            pairs = zip(colours[::2], [*colours[1::2], ["default"] * len(colours[0])], strict=False)
-            rows = [
-                Text.assemble(*(("▀", f"{top} on {bottom}") for top, bottom in zip(*pair, strict=True)))
-                for pair in pairs
-            ]
-            bar = Text.assemble(*(("█", colour) for colour in scale[::3]))
-        else:
-            shades = " .:+#" if self._plain else " ░▒▓█"
-            picks = np.where(bad, len(shades), np.minimum(shares * len(shades), len(shades) - 1).astype(int))
-            rows = [Text("".join((shades + self._bad_mark)[pick] for pick in row)) for row in picks]
-            bar = Text("".join(3 * shade for shade in shades))
+        parts = _shares(cells.standouts(), low, high), cells.bad
+        shares, bad = (part.repeat(zoom[0], 0).repeat(zoom[1], 1) for part in parts)
+        rows, bar = _in_colour(shares, bad) if self._coloured else self._in_shades(shares, bad)
         self._frame(rows, (0, shape[0] - 1), (0, shape[1] - 1))
-        self._legend(
-            Text.assemble(f"{figure_text(low)} ", bar, f" {figure_text(high)}   "),
-            bool(bad.any()),
-            "█" * self._coloured,
-        )
+        scale = Text() if np.isnan(low) else Text.assemble(f"{figure_text(low)} ", bar, f" {figure_text(high)}   ")
+        self._legend(scale, bool(bad.any()), "█" * self._coloured)
+
+    def _in_shades(self, shares: Array, bad: Array) -> tuple[list[Text], Text]:
+        shades = ".:+*#" if self._plain else "·░▒▓█"
+        picks = np.where(bad, len(shades), np.minimum(shares * len(shades), len(shades) - 1).astype(int))
+        rows = [Text("".join((shades + self._bad_mark)[pick] for pick in row)) for row in picks]
+        return rows, Text("".join(3 * shade for shade in shades))
 
     def histogram(self, histogram: Histogram, left_out: int) -> None:
         blocks, most = " ########" if self._plain else " ▁▂▃▄▅▆▇█", int(histogram.counts.max())
         # Rounded up, so that a bin of one element shows beside a bin of a billion.
-        eighths = np.repeat(
-            np.ceil(histogram.counts / most * 8 * HEIGHT).astype(int), self._width // len(histogram.counts)
-        )
-        rows = [
-            Text("".join(blocks[step] for step in np.clip(eighths - 8 * row, 0, 8)), "cyan")
-            for row in reversed(range(HEIGHT))
-        ]
-        self._frame(rows, (most, 0), (histogram.low, histogram.high))
+        eighths = np.ceil(histogram.counts / most * 8 * HEIGHT).astype(int).repeat(self._width // len(histogram.counts))
+        steps = np.clip(eighths - 8 * np.arange(HEIGHT)[::-1, None], 0, 8)
+        rows = [Text("".join(blocks[step] for step in row), "cyan") for row in steps]
+        low, high = histogram.low, histogram.high
+        self._frame(rows, (most, 0), (ceil(low), floor(high)) if histogram.of_integers else (low, high))
         if left_out:
             print_lines(self._console, [Text(f"{left_out:,} NaN or infinite, not counted", "red")])
 
@@ -123,15 +118,13 @@ class Canvas:
         tick, side, corner, rule = "+|+-" if self._plain else "┤│└─"
         labels = {len(rows) - 1: figure_text(vertical[1]), 0: figure_text(vertical[0])}
         self._margin, width = max(map(len, labels.values())) + 1, rows[0].cell_len
-        lines = [
-            Text.assemble(
-                labels.get(number, "").rjust(self._margin - 1), (" " + (tick if number in labels else side), "dim"), row
-            )
-            for number, row in enumerate(rows)
-        ]
-        base = [
-            (self._bad_mark, "bold red") if marks is not None and marks[at] else (rule, "dim") for at in range(width)
-        ]
+        lines = []
+        for number, row in enumerate(rows):
+            label, edge = (labels[number], tick) if number in labels else ("", side)
+            lines.append(Text.assemble(f"{label} ".rjust(self._margin), (edge, "dim"), row))
+            lines[-1].rstrip()
+        marks = np.zeros(width, bool) if marks is None else marks
+        base = [(self._bad_mark, "bold red") if marked else (rule, "dim") for marked in marks]
         left, right = map(figure_text, horizontal)
         lines += [Text.assemble((" " * self._margin + corner, "dim"), *base)]
         lines += [Text(" " * (self._margin + 1) + left + right.rjust(max(len(right) + 1, width - len(left))))]

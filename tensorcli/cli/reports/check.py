@@ -6,7 +6,7 @@ from tensorcli.cli.messages import complain, place_text, print_json
 from tensorcli.cli.session import Session
 from tensorcli.cli.summary import Report
 from tensorcli.core.dtypes import NotNumeric
-from tensorcli.core.errors import Error, Named, counted
+from tensorcli.core.errors import Error, Named, counted, listing
 from tensorcli.expr.interpreter import Interpreter, read_program
 from tensorcli.expr.syntax import Program, ProgramError
 from tensorcli.expr.value import from_tensor
@@ -17,9 +17,10 @@ def report(session: Session, addresses: Sequence[str], expression: str) -> int:
     """A tensor that cannot be read is an error, but the others are still checked."""
     program = read_program(expression)
     tensors: list[Report] = []
+    skipped: list[str] = []
     for address in addresses:
         try:
-            tensors += _check_file(session, address, program)
+            tensors += _check_file(session, address, program, skipped)
         except ProgramError:
             raise
         except Error as error:
@@ -27,20 +28,22 @@ def report(session: Session, addresses: Sequence[str], expression: str) -> int:
     session.finish_reading()
     errors, failing = ([tensor for tensor in tensors if tensor.get(key)] for key in ("error", "failed"))
     if session.settings.as_json:
-        print_json({"command": "check", "expression": expression, "ok": not errors and not failing, "tensors": tensors})
+        ok = not errors and not failing
+        print_json({"command": "check", "expression": expression, "ok": ok, "tensors": tensors, "skipped": skipped})
     elif not session.settings.quiet:
-        _print(expression, failing, len(tensors) - len(errors), bool(errors))
+        _print(expression, failing, len(tensors) - len(errors), bool(errors), skipped)
     for tensor in errors:
         complain("error", tensor["error"])
     return 2 if errors else int(bool(failing))
 
 
-def _check_file(session: Session, address: str, program: Program) -> Iterator[Report]:
+def _check_file(session: Session, address: str, program: Program, skipped: list[str]) -> Iterator[Report]:
     path, members = session.inputs.select(address)
     reader, is_sliced = session.inputs.reader(path), session.inputs.is_sliced(address)
     names = [name for name, member in members.items() if not isinstance(member, NotNumeric) or len(members) == 1]
     if not names:
         raise Named(f"{address}: holds no numeric tensor")
+    skipped += [reader.label(name) for name in sorted(members.keys() - names)]
     for name in names:
         label, planner = address if is_sliced else reader.label(name), session.fresh_planner()
         try:
@@ -56,31 +59,22 @@ def _check_file(session: Session, address: str, program: Program) -> Iterator[Re
     session.inputs.release(path)
 
 
-def _print(expression: str, failing: list[Report], checked: int, had_errors: bool) -> None:
+def _print(expression: str, failing: list[Report], checked: int, had_errors: bool, skipped: list[str]) -> None:
     from tensorcli.cli.tables import Column, print_table, terminal, text
 
-    console = terminal()
-    if not failing:
-        if checked:
-            which = (
-                f"the {counted(checked, 'tensor')} that could be checked" if had_errors else counted(checked, "tensor")
-            )
-            console.print(text(f"{expression} holds in {which}", "yellow" if had_errors else "green"))
-        return
-    rows = [
-        {
-            "tensor": t["address"],
-            "failing": f"{t['failed']:,}",
-            "of": f"{t['size']:,}",
-            "first at": place_text(t["first"]),
-        }
-        for t in failing
-    ]
-    columns = (
-        Column("tensor", "cyan", folds=True),
-        Column("failing", "red", True),
-        Column("of", right=True),
-        Column("first at"),
-    )
-    print_table(console, columns, rows)
-    console.print(text(f"{expression} fails in {len(failing):,} of {counted(checked, 'tensor')}", "bold red"))
+    console, tensors = terminal(), counted(checked, "tensor")
+    columns = [Column("tensor", "cyan", key=True), Column("failing", "red", right=True), Column("of", right=True)]
+    print_table(console, [*columns, Column("first at")], [*map(_row, failing)])
+    if skipped:
+        console.print(text(f"not checked: {listing(skipped)}; info says why", "yellow"))
+    if failing:
+        console.print(text(f"{expression} fails in {len(failing):,} of {tensors}", "bold red"))
+    elif not had_errors:
+        console.print(text(f"{expression} holds in {tensors}", "green"))
+    elif checked:
+        console.print(text(f"{expression} holds in the {tensors} that could be checked", "yellow"))
+
+
+def _row(tensor: Report) -> dict[str, str]:
+    counts = {"failing": f"{tensor['failed']:,}", "of": f"{tensor['size']:,}"}
+    return {"tensor": tensor["address"], **counts, "first at": place_text(tensor["first"])}

@@ -22,7 +22,8 @@ def report(session: Session, a: str, b: str, rtol: float, atol: float) -> int:
         given = {"command": "diff", "a": a, "b": b, "rtol": rtol, "atol": atol}
         print_json(given | {"equal": equal, "tensors": tensors, "skipped": skipped})
     elif not session.settings.quiet:
-        _print(tensors, skipped, f"within rtol {rtol:g} and atol {atol:g}" if rtol or atol else "exactly")
+        tolerance = " and ".join(f"{name} {limit:g}" for name, limit in (("rtol", rtol), ("atol", atol)) if limit)
+        _print(f"{a} and {b}", tensors, skipped, tolerance)
     return int(not equal)
 
 
@@ -59,37 +60,35 @@ def _compare(session: Session, pair: Pair, addresses: tuple[str, str], rtol: flo
     return entry | {key: it and it._asdict() for key, it in zip(("absolute", "relative"), extremes, strict=True)}
 
 
-def _print(tensors: list[Report], skipped: list[str], tolerance: str) -> None:
+def _print(both: str, tensors: list[Report], skipped: list[str], tolerance: str) -> None:
+    """A lone tensor's largest errors are shown even if it agrees, as they say how much room the tolerance has."""
     from tensorcli.cli.tables import Column, print_table, terminal, text
 
-    console, differing = terminal(), [tensor for tensor in tensors if not tensor["equal"]]
-    rows = []
-    for tensor in differing or tensors * (len(tensors) == 1):
-        own = {
-            "tensor": tensor["name"],
-            "differing": tensor.get("problem") or f"{tensor['count']:,} of {tensor['size']:,}",
-        }
-        for key in ("absolute", "relative"):
-            if extreme := tensor.get(key):
-                place = {"at": place_text(extreme["at"]), "A": exact_text(extreme["a"]), "B": exact_text(extreme["b"])}
-                rows.append(own | {"largest error": f"{key} {figure_text(extreme['error'])}", **place})
-                own = {}
-        rows += [own] if own and not tensor["equal"] else []
-    if rows:
-        names = Column("tensor", "cyan", folds=True), Column("differing", "red" if differing else "", folds=True)
-        print_table(
-            console,
-            [*names, Column("largest error"), Column("at"), Column("A", right=True), Column("B", right=True)],
-            rows,
-        )
+    console, differing, is_lone = terminal(), [tensor for tensor in tensors if not tensor["equal"]], len(tensors) == 1
+    columns = [Column("tensor", "cyan", key=True), Column("differing", "red" if differing else "", folds=True)]
+    columns += [Column("first at")] if tolerance else []  # the largest errors may be ones that it allows
+    columns += [Column("largest", "dim", splits=True), Column("error", right=True), Column("at")]
+    rows = [row for tensor in (tensors if is_lone else differing) for row in _rows(tensor)]
+    print_table(console, [*columns, Column("A", right=True), Column("B", right=True)], rows)
     if skipped:
-        console.print(text(f"not numeric, so not compared: {listing(skipped)}", "yellow"))
-    if len(tensors) == 1:
-        verdict = "the tensors differ" if differing else f"the tensors agree {tolerance}"
+        console.print(text(f"not compared: {listing(skipped)}; info says why", "yellow"))
+    if differing:
+        verdict = f"differ beyond {tolerance}" if tolerance else "differ"
     else:
-        verdict = (
-            f"{len(differing):,} of {counted(len(tensors), 'tensor')} differ"
-            if differing
-            else f"all {len(tensors):,} tensors agree {tolerance}"
-        )
-    console.print(text(verdict, "bold red" if differing else "green"))
+        verdict = f"agree within {tolerance}" if tolerance else "agree exactly"
+    if not is_lone:
+        verdict += f" in {f'{len(differing):,} of' if differing else 'all'} {counted(len(tensors), 'tensor')}"
+    console.print(text(f"{both} {verdict}", "bold red" if differing else "green"))
+
+
+def _rows(tensor: Report) -> Iterator[dict[str, str]]:
+    if "problem" in tensor:
+        yield {"tensor": tensor["name"], "differing": tensor["problem"]}
+        return
+    cells = {"tensor": tensor["name"], "differing": f"{tensor['count']:,} of {tensor['size']:,}"}
+    cells |= {"first at": place_text(tensor["first"])} if tensor["first"] else {}
+    for kind in ("absolute", "relative"):
+        if extreme := tensor[kind]:
+            values = {"at": place_text(extreme["at"]), "A": exact_text(extreme["a"]), "B": exact_text(extreme["b"])}
+            yield cells | {"largest": kind, "error": figure_text(extreme["error"]), **values}
+            cells = {}

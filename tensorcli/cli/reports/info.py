@@ -1,18 +1,24 @@
 """`info`."""
 
 from collections.abc import Iterator, Sequence
+from math import isnan
 from typing import Any
+
+import numpy as np
 
 from tensorcli.cli.messages import complain, figure_text, print_json, shape_text
 from tensorcli.cli.session import Session
 from tensorcli.cli.summary import Report, stored_figures
 from tensorcli.core.errors import Error, counted, size_text
 from tensorcli.core.tensor import Tensor
-from tensorcli.expr.value import from_tensor
+from tensorcli.expr.value import Value, from_tensor
 
-BINS = 12
+BINS = 10
+ROOMY_WIDTH = 100
 BARS = " ▁▂▃▄▅▆▇█"
 ASCII_BARS = " .:-=+*#@"
+# Any file may be taken for one of these, so one that does not parse is no tensor file at all.
+UNMARKED_FORMATS = ("text", "Matrix Market")
 
 
 def report(session: Session, addresses: Sequence[str], stats: bool) -> int:
@@ -27,9 +33,8 @@ def report(session: Session, addresses: Sequence[str], stats: bool) -> int:
     session.finish_reading()
     if session.settings.as_json:
         print_json({"command": "info", "files": files})
-    else:
-        for number, file in enumerate(files):
-            _print(file, first=not number)
+    elif files:
+        _print(files)
     return status
 
 
@@ -50,12 +55,7 @@ def _file(session: Session, address: str, stats: bool) -> Report:
         except Error as error:
             entry["error"] = str(error).removeprefix(f"{reader.label(name)}: ")
         tensors.append(entry)
-    if (
-        len(tensors) == 1
-        and not tensors[0]["name"]
-        and "shape" not in tensors[0]
-        and reader.format in ("text", "Matrix Market")
-    ):
+    if reader.format in UNMARKED_FORMATS and isinstance(members.get(""), Error):
         raise Error(f"{reader.name}: {tensors[0]['error']}")
     session.inputs.release(path)
     return {"address": address, "format": reader.format, "tensors": tensors}
@@ -66,7 +66,7 @@ def _figures(tensor: Tensor, size: int) -> Report:
     return figures if size == tensor.size else {"bytes": figures["bytes"] * size // tensor.size}
 
 
-def _statistics(session: Session, value: Any) -> Report:
+def _statistics(session: Session, value: Value) -> Report:
     from tensorcli.ops.statistics import statistics
 
     figures = statistics(session.fresh_planner(), value, BINS)._asdict()
@@ -75,62 +75,82 @@ def _statistics(session: Session, value: Any) -> Report:
     return figures
 
 
-def _print(file: Report, first: bool) -> None:
-    from tensorcli.cli.tables import Column, print_table, terminal, text
+def _print(files: list[Report]) -> None:
+    """One table, in which each file is the root of a tree. What needs a sentence goes below it."""
+    from tensorcli.cli.tables import Column, count_text, print_table, terminal, text
 
-    console, readable = terminal(), [tensor for tensor in file["tensors"] if "shape" in tensor]
-    facts = [file["format"], counted(len(readable), "tensor"), size_text(sum(tensor["bytes"] for tensor in readable))]
-    if not first:
-        console.print()
-    console.print(text("").append_text(text(file["address"], "bold cyan")).append(f"  {', '.join(facts)}"))
-    plain, rows = console.options.ascii_only, []
-    for branches, label, tensor in _tree(file["tensors"], plain):
-        row = {"name": text("").append(branches, "dim").append_text(text(label, "cyan" if tensor else "bold"))}
-        row |= {key: text(cell) for key, cell in _cells(tensor or {}, ASCII_BARS if plain else BARS).items()}
-        for key in ("NaN", "Inf", "note"):
-            if key in row:
-                row[key].style = "dim" if row[key].plain == "0" else "yellow" if key == "note" else "red"
-        rows.append(row)
-    figures = (Column(heading, right=True) for heading in ("min", "max", "mean", "std", "zeros", "NaN", "Inf"))
-    layout = (
-        Column("shape"),
-        Column("dtype"),
-        Column("size", right=True),
-        Column("storage", "dim"),
-        Column("note", folds=True),
-    )
-    if rows:
-        print_table(console, [Column("name", folds=True), *layout, *figures, Column("histogram", "blue")], rows)
+    console, rows = terminal(), []
+    plain = console.options.ascii_only
+    for file in files:
+        for branches, label, tensor in _tree(file, plain):
+            name = text(label, "cyan" if tensor and branches else "bold" if branches else "bold cyan")
+            row: Report = {"name": text("").append(branches, "dim").append_text(name), **_layout(tensor)}
+            if "zeros" in tensor:
+                row |= _statistic_cells(tensor, ASCII_BARS if plain else BARS, console.width < ROOMY_WIDTH)
+                row |= {key: count_text(tensor[key.lower()]) for key in ("NaN", "Inf")}
+            if "error" in tensor and "shape" not in tensor:
+                row["shape"] = text("not read", "yellow")
+            rows.append(row if branches else row | _totals(file, row))
+    columns = [Column("name", key=True, tree=True), Column("shape"), Column("dtype"), Column("size", right=True)]
+    columns += [Column("storage", "dim", folds=True), Column("min", right=True, splits=True)]
+    columns += [Column(heading, right=True) for heading in ("max", "mean", "std", "zeros", "NaN", "Inf")]
+    print_table(console, [*columns, Column("histogram", "blue")], rows)
+    for tensor in (tensor for file in files for tensor in file["tensors"]):
+        if remarks := [*tensor.get("notes", ()), *filter(None, [tensor.get("error")])]:
+            console.print(text(f"{tensor['address']}: {'; '.join(remarks)}", "yellow"))
 
 
-def _cells(tensor: Report, bars: str) -> dict[str, str]:
-    cells = {"note": "; ".join([*tensor.get("notes", ()), *filter(None, [tensor.get("error")])])}
-    if "shape" in tensor:
-        entries = [counted(tensor["stored"], "entry", "entries")] if "stored" in tensor else []
-        cells |= {"shape": shape_text(tensor["shape"]), "dtype": tensor["dtype"], "size": size_text(tensor["bytes"])}
-        cells["storage"] = ", ".join(filter(None, [tensor["storage"], *entries]))
-    if "zeros" in tensor:
-        cells |= {key: figure_text(tensor[key]) for key in ("min", "max", "mean", "std")}
-        cells |= {key: f"{tensor[key.lower()]:,}" for key in ("zeros", "NaN", "Inf")}
-        counts = (tensor["histogram"] or {}).get("counts", [])
-        cells["histogram"] = "".join(bars[-(-count * (len(bars) - 1) // max(counts))] for count in counts)
-    return cells
+def _totals(file: Report, row: Report) -> dict[str, str]:
+    """The cells of a file's own row."""
+    if [tensor["name"] for tensor in file["tensors"]] == [""]:
+        return {"storage": ", ".join(filter(None, [file["format"], row.get("storage")]))}
+    sizes = [tensor["bytes"] for tensor in file["tensors"] if "shape" in tensor]
+    return {"size": size_text(sum(sizes)), "storage": f"{file['format']}, {counted(len(sizes), 'tensor')}"}
 
 
-def _tree(tensors: list[Report], plain: bool) -> Iterator[tuple[str, str, Report | None]]:
-    """Each group and tensor, with the branches to draw before its name."""
+def _layout(tensor: Report) -> dict[str, str]:
+    if "shape" not in tensor:
+        return {}
+    entries = counted(tensor["stored"], "entry", "entries") if "stored" in tensor else ""
+    return {
+        "shape": shape_text(tensor["shape"]),
+        "dtype": tensor["dtype"],
+        "size": size_text(tensor["bytes"]),
+        "storage": ", ".join(filter(None, [tensor.get("storage"), entries])),
+    }
+
+
+def _statistic_cells(tensor: Report, bars: str, is_narrow: bool) -> dict[str, str]:
+    counts = (tensor["histogram"] or {}).get("counts", [])
+    # Rounded up, so that a bin of one element shows beside a bin of a billion.
+    histogram = "".join(bars[-(-count * (len(bars) - 1) // max(counts))] for count in counts)
+    figures = {key: _figure(tensor[key], is_narrow) for key in ("min", "max", "mean", "std")}
+    return figures | {"zeros": f"{tensor['zeros']:,}", "histogram": histogram}
+
+
+def _figure(number: Any, is_narrow: bool) -> str:
+    """On a narrow terminal floats get fewer digits, so that a tensor's figures share a line."""
+    if number is None or isnan(number):
+        return ""
+    if not is_narrow or not isinstance(number, float | np.floating):
+        return figure_text(number)
+    return f"{number:.0f}" if 100 <= abs(number) < 1e6 else f"{number:.3g}"
+
+
+def _tree(file: Report, plain: bool) -> Iterator[tuple[str, str, Report]]:
+    """The file, then each group and tensor in it, with the branches to draw before its name. Groups have no report."""
     root: dict[str, Any] = {}
-    for tensor in tensors:
+    for tensor in file["tensors"]:
         *groups, leaf = tensor["name"].lstrip("/").split("/")
         level = root
         for group in groups:
             level = level.setdefault(f"{group}/", {})
         level[leaf] = [tensor]
     fork, corner, trunk = ("|- ", "`- ", "|  ") if plain else ("├─ ", "└─ ", "│  ")
-    stack = [("", "", name, item) for name, item in reversed(root.items())]
+    stack = [("", "", file["address"], root[""] if list(root) == [""] else root)]
     while stack:
         indent, branch, name, item = stack.pop()
-        yield indent + branch, name, item[0] if isinstance(item, list) else None
+        yield indent + branch, name, item[0] if isinstance(item, list) else {}
         if isinstance(item, dict):
             indent += {fork: trunk, corner: "   ", "": ""}[branch]
             stack += [(indent, fork if place else corner, *child) for place, child in enumerate(reversed(item.items()))]

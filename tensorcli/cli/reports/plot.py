@@ -43,9 +43,8 @@ def _draw(session: Session, addresses: Sequence[str], expression: str | None, hi
         if value.dtype.kind == "c" or not value.node.size:
             raise Error("is complex; plot a part of it, as in -e 'abs(x)'" if value.node.size else "is empty")
         if len(plane.shape) > 2 and not hist:
-            raise Error(
-                f"has shape {value.shape}; slice it to two axes, reduce it as in -e 'max(x, axis=0)', or use --hist"
-            )
+            advice = "slice it to two axes, reduce it as in -e 'max(x, axis=0)', or use --hist"
+            raise Error(f"has shape {value.shape}; {advice}")
     canvas: charts.Canvas | Picture
     if to_terminal:
         canvas = charts.Canvas(terminal())
@@ -59,9 +58,8 @@ def _draw(session: Session, addresses: Sequence[str], expression: str | None, hi
             raise Error(f"{title} has no finite value to count")
         draw = partial(canvas.histogram, figures.histogram, figures.nan + figures.inf)
     elif len(plane.shape) == 2:
-        draw = partial(
-            canvas.heat_map, overview(session.planner, plane.checked(), canvas.map_cells(plane.shape)), plane.shape
-        )
+        cells = overview(session.planner, plane.checked(), canvas.map_cells(plane.shape))
+        draw = partial(canvas.heat_map, cells, plane.shape)
     else:
         cells = overview(session.planner, reshape(plane, 1, -1).checked(), (1, canvas.line_cells))
         draw = partial(canvas.line, cells, plane.node.size)

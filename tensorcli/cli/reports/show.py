@@ -15,15 +15,8 @@ def report(session: Session, value: Value, title: str) -> None:
     session.finish_reading()
     if session.settings.as_json:
         pages = [{"index": page, "values": [list(row) for row in values]} for page, values in preview.pages().items()]
-        print_json(
-            {
-                "command": "show",
-                "shape": value.shape,
-                "dtype": value.dtype.name,
-                "indices": preview.indices(),
-                "pages": pages,
-            }
-        )
+        header = {"command": "show", "shape": value.shape, "dtype": value.dtype.name}
+        print_json(header | {"indices": preview.indices(), "pages": pages})
         return
     if not session.settings.quiet:
         terminal().print(heading(title, value))
