@@ -77,10 +77,7 @@ CALLS = [(name, arguments) for names, cases in CASES.items() for name in names.s
 ORACLES = {
     **vars(np),
     **{name: getattr(special, name) for name in ("erf", "expit", "softmax", "log_softmax", "logsumexp")},
-    **{
-        name: lambda a, to=getattr(ml_dtypes, name): a.astype(to)
-        for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2")
-    },
+    **{name: getattr(ml_dtypes, name) for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2")},
     **{"int": np.int64, "float": np.float64, "complex": np.complex128, "norm": np.linalg.norm},
     "sigmoid": special.expit,
     "relu": lambda a: np.maximum(a, 0),

@@ -116,6 +116,12 @@ def test_statistics_of_a_sparse_tensor_count_its_zeros(cli, rng):
     assert_statistics(tensors(cli, "m.npz", "--stats", *random_limits(rng))[0], array)
 
 
+@pytest.mark.parametrize("ends", [[0, 5e-324], [-1.7e308, 1.7e308], np.float32([-3e38, 3e38]), [2**63 - 2, 2**63 - 1]])
+def test_a_histogram_of_any_range_counts_everything(cli, ends):
+    np.save("x.npy", ends)
+    assert sum(tensors(cli, "x.npy", "--stats")[0]["histogram"]["counts"]) == 2
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
 def test_the_histogram_is_numpys(cli, rng, dtype):
     np.save("x.npy", array := rng.normal(0, 100, 1000).astype(dtype))

@@ -86,6 +86,14 @@ def test_a_png_shows_the_nan_and_the_hot_pixel(cli, options, colours):
     assert "--force" in cli.fails("plot", "$_{温}.npy", "-o", "x.png")
 
 
+@pytest.mark.parametrize("args", [["x.npy"], ["x.npy[0]"], ["x.npy", "--hist"]])
+def test_the_largest_floats_draw_in_the_terminal_and_are_refused_for_a_png(cli, args):
+    pytest.importorskip("matplotlib")
+    np.save("x.npy", np.nan_to_num([[np.inf, -np.inf], [0, 0]]))
+    assert b"-1.79769e+308" in cli("plot", *args).out
+    assert "beyond 1e300" in cli.fails("plot", *args, "-o", "x.png")
+
+
 @pytest.mark.parametrize(
     ("array", "options", "cause"),
     [

@@ -154,7 +154,7 @@ def holds(dtype: DType, bounds: Bounds) -> bool:
 
 def describe(thing: Any) -> str:
     if isinstance(thing, Value):
-        return f"a {thing.dtype} tensor of shape {thing.shape}"
+        return f"{'an' if thing.dtype.kind == 'i' else 'a'} {thing.dtype} tensor of shape {thing.shape}"
     if isinstance(thing, np.dtype):
         return f"the dtype {thing}"
     return {tuple: "a list", slice: "a slice"}.get(type(thing)) or repr(thing)[:40]

@@ -79,7 +79,7 @@ def _histogram(planner: Planner, finite: Value, low: Any, high: Any, bins: int) 
         width = -(-(int(high) - int(low) + 1) // bins)
         bins = -(-(int(high) - int(low) + 1) // width)
         start, stop = start - 0.5, start - 0.5 + width * bins
-    elif start == stop:
+    elif not (stop / 2 - start / 2) / bins:  # one value, or a range too small to divide
         bins = 1
     count = partial(_count, start, stop, bins)
     if form := sparse.form_of(planner, [finite.node]):
@@ -96,7 +96,7 @@ def _count(low: float, high: float, bins: int, block: Array) -> Array:
     block = widen(np, np.reshape(block, -1))
     plain = block.dtype == np.float32 and 1e-30 < high - low < 1e30
     places = block - np.float32(low) if plain else block.astype(np.float64) / 2 - low / 2
-    if high > low:
+    if bins > 1:
         places /= ((high - low) if plain else (high / 2 - low / 2)) / bins
     np.minimum(places, bins - 1, out=places)
     return np.bincount(np.fmin(places, bins, out=places).astype(np.intp), minlength=bins + 1)[:bins]

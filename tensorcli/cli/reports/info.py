@@ -134,7 +134,7 @@ def _figure(number: Any, is_narrow: bool) -> str:
         return ""
     if not is_narrow or not isinstance(number, float | np.floating):
         return figure_text(number)
-    return f"{number:.0f}" if 100 <= abs(number) < 1e6 else f"{number:.3g}"
+    return f"{number:.0f}" if 100 <= abs(float(number)) < 1e6 else f"{number:.3g}"
 
 
 def _tree(file: Report, plain: bool) -> Iterator[tuple[str, str, Report]]:

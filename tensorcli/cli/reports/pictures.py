@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from tensorcli.core.errors import Error
 from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import Array
 from tensorcli.ops.overview import Overview
@@ -15,6 +16,12 @@ from tensorcli.ops.statistics import Histogram
 
 PLAINLY_SEEN = 100  # cells along an axis
 MOST_RINGS = 20
+
+
+def _require_drawable(*values: Array) -> None:
+    """matplotlib's axes overflow near the largest float."""
+    if (np.abs(values) > 1e300).any():
+        raise Error("values beyond 1e300 cannot be drawn to a file; limit them, as in -e 'clip(x, -1e9, 1e9)'")
 
 
 class Picture:
@@ -32,6 +39,7 @@ class Picture:
         return 256, 384
 
     def line(self, cells: Overview, length: int) -> bytes:
+        _require_drawable(cells.low, cells.high)
         count, axes = cells.low.size, self._axes
         places = (np.arange(count) + 0.5) * length / count - 0.5
         extremes = np.stack([cells.low[0], cells.high[0]], 1).reshape(-1)
@@ -44,6 +52,7 @@ class Picture:
         return self._png()
 
     def heat_map(self, cells: Overview, shape: Shape) -> bytes:
+        _require_drawable(cells.low, cells.high)
         axes, colours = self._axes, colormaps["viridis"].with_extremes(bad="red")
         values = np.where(cells.bad, np.nan, cells.standouts())
         image = axes.imshow(
@@ -55,8 +64,8 @@ class Picture:
         )
         if max(values.shape) > PLAINLY_SEEN:
             self._ring(cells.bad, shape, "red", "NaN or infinite")
-            self._ring(values == np.fmax.reduce(values, None), shape, "darkorange", "maximum")
-            self._ring(values == np.fmin.reduce(values, None), shape, "deepskyblue", "minimum")
+            self._ring(cells.high == np.fmax.reduce(cells.high, None), shape, "darkorange", "maximum")
+            self._ring(cells.low == np.fmin.reduce(cells.low, None), shape, "deepskyblue", "minimum")
         self._figure.colorbar(image, label="value; red is NaN or infinite" if cells.bad.any() else "value")
         axes.set(xlabel="column", ylabel="row")
         for axis in (axes.xaxis, axes.yaxis):
@@ -71,6 +80,7 @@ class Picture:
             self._axes.scatter(cols, rows, 90, facecolors="none", edgecolors=colour, clip_on=False, label=label)
 
     def histogram(self, histogram: Histogram, left_out: int) -> bytes:
+        _require_drawable(histogram.low, histogram.high)
         counts, margin = histogram.counts, 0.5 * (histogram.low == histogram.high)
         edges = np.linspace(histogram.low - margin, histogram.high + margin, len(counts) + 1)
         self._axes.stairs(counts, edges, fill=True)
