@@ -113,6 +113,12 @@ def test_huge_sparse_matrices_are_compared_by_their_entries(cli):
     assert (tensor["count"], tensor["absolute"]) == (1, {"error": 2, "at": [9999, 10**9], "a": 1, "b": 3})
 
 
+def test_each_input_is_read_once(cli, elements_read):
+    np.save("a.npy", np.ones((100, 100))), np.save("b.npy", np.eye(100))
+    assert cli.run("diff", "a.npy", "b.npy", "--memory", "64K").status == 1
+    assert elements_read == {"a.npy": 10_003, "b.npy": 10_003}  # and the three elements that are reported
+
+
 def test_quiet_gives_only_the_status(cli):
     np.save("a.npy", [1]), np.save("b.npy", [2])
     assert cli.run("diff", "a.npy", "b.npy", "-q") == (1, b"", "")

@@ -116,6 +116,18 @@ def test_statistics_of_a_sparse_tensor_count_its_zeros(cli, rng):
     assert_statistics(tensors(cli, "m.npz", "--stats", *random_limits(rng))[0], array)
 
 
+@pytest.mark.parametrize("values", [[[5.0, 6.0]], [[True]], [[0.0, 0.0]], [[np.nan, 0]]])
+def test_statistics_of_a_sparse_tensor_that_is_full_or_empty(cli, values):
+    sparse.save_npz("m.npz", sparse.csr_array(values))
+    assert_statistics(tensors(cli, "m.npz", "--stats")[0], np.array(values))
+
+
+def test_statistics_take_two_passes(cli, rng, elements_read):
+    np.save("x.npy", rng.random((100, 100)))
+    cli("info", "x.npy", "--stats", "--memory", "64K")
+    assert elements_read == {"x.npy": 20_000}
+
+
 @pytest.mark.parametrize("ends", [[0, 5e-324], [-1.7e308, 1.7e308], np.float32([-3e38, 3e38]), [2**63 - 2, 2**63 - 1]])
 def test_a_histogram_of_any_range_counts_everything(cli, ends):
     np.save("x.npy", ends)

@@ -84,8 +84,9 @@ def _histogram(planner: Planner, finite: Value, low: Any, high: Any, bins: int) 
     count = partial(_count, start, stop, bins)
     if form := sparse.form_of(planner, [finite.node]):
         pieces = list(form.run(partial(_count_entries, count)))
-        unstored = finite.node.size - sum(stored for _, stored in pieces)
-        counts = sum((counts for counts, _ in pieces), count(form.fills[0]) * unstored)
+        counts = sum(counts for counts, _ in pieces)
+        if unstored := finite.node.size - sum(stored for _, stored in pieces):  # else zero may be out of range
+            counts += count(form.fills[0]) * unstored
     else:
         counts = sum(planner.sweep([finite.node], partial(_count_blocks, count), Demands()))
     return Histogram(start, stop, counts, of_integers)
