@@ -3,22 +3,17 @@
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from types import FrameType
+from collections.abc import Sequence
+from contextlib import suppress
 
 import click
 
 from tensorcli import __version__
 from tensorcli.cli import everyday, operations
 from tensorcli.cli.messages import complain, describe_failure
+from tensorcli.core import signals
 
-ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 SECTIONS = {"Operations": operations.COMMANDS, "Everyday commands": everyday.COMMANDS}
-
-
-class Signalled(BaseException):
-    """Unwinds the command, so that it cleans up before the signal ends it."""
 
 
 class Commands(click.Group):
@@ -45,13 +40,13 @@ def tensorcli() -> None:
 
 def run(argv: Sequence[str]) -> int:
     try:
-        with _signals_unwinding():
+        with signals.unwinding():
             try:
                 status = tensorcli.main(list(argv), "tensorcli", standalone_mode=False)
             finally:
                 if sys.stdout:
                     sys.stdout.flush()
-    except Signalled as signalled:
+    except signals.Signalled as signalled:
         return _end_by(signalled.args[0])
     except (BrokenPipeError, SystemExit) as error:  # click turns a closed pipe into an exit
         if isinstance(error, SystemExit) and not isinstance(error.__context__, BrokenPipeError):
@@ -69,23 +64,6 @@ def run(argv: Sequence[str]) -> int:
         complain("error", describe_failure(error))
         return 2
     return status or 0
-
-
-@contextmanager
-def _signals_unwinding() -> Iterator[None]:
-    def unwind(number: int, frame: FrameType | None) -> None:
-        for other in handlers:  # a second signal must not cut the clean-up short
-            signal.signal(other, signal.SIG_IGN)
-        raise Signalled(number)
-
-    handlers = {number: handler for number in ENDING_SIGNALS if (handler := signal.getsignal(number)) != signal.SIG_IGN}
-    for number in handlers:
-        signal.signal(number, unwind)
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
 
 
 def _end_by(number: int) -> int:

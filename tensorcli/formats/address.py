@@ -8,6 +8,7 @@ from tensorcli.core.errors import Error, Named, suggestion
 from tensorcli.formats.registry import NEVER_WRITTEN, SUFFIXES
 
 STANDARD_STREAM = "-"
+LONGEST_NAME = 16_000  # at four bytes a character, it still fits a zip header
 
 
 class Address(NamedTuple):
@@ -29,12 +30,12 @@ def input_address(text: str) -> Address:
     folder, name = os.path.split(path)
     try:
         os.stat(path)
-        hint = ""
     except FileNotFoundError:
-        hint = suggestion(name, os.listdir(folder or ".") if os.access(folder or ".", os.R_OK) else [])
+        neighbours = os.listdir(folder or ".") if os.access(folder or ".", os.R_OK) else []
+        raise Named(f"{path or repr(path)}: no such file{suggestion(name, neighbours)}") from None
     except OSError as error:
         raise Named(f"{path}: {error.strerror}") from None
-    raise Named(f"{path or repr(path)}: no such file{hint}")
+    raise Named(f"{path}: is a folder; name a file in it")
 
 
 def _existing(text: str) -> Address | None:
@@ -52,14 +53,21 @@ def output_address(text: str) -> tuple[str, str]:
         raise Error("an output address is empty")
     if os.path.lexists(text):
         return text, ""
-    end = _suffix_end(text)
-    if end is None or end == len(text):
-        existing = _existing(text)
-        end = len(existing.path) if existing and end is None else len(text)
+    end = _suffix_end(text) or _unmarked_end(text)
     path, name = text[:end], re.sub("^::?", "", text[end:])
     if text[end:].startswith("[") or re.search(r"\[[-+\d\s:,.]*\]$", name):
         raise Named(f"{text}: an output address takes no slice")
+    if name.encode(errors="replace").decode() != name or len(name) > LONGEST_NAME:
+        raise Named(f"{path}: the name of a tensor must be UTF-8, and at most {LONGEST_NAME:,} characters long")
     return path, name
+
+
+def _unmarked_end(text: str) -> int:
+    """Where a path without a known suffix ends: with a file that exists, or at `::` or `:/`."""
+    if existing := _existing(text):
+        return len(existing.path)
+    marks = (mark.start() for mark in re.finditer(r"(?<=[^/]):[:/]", text))
+    return next((end for end in marks if not os.path.isdir(text[: end + 1])), len(text))
 
 
 def _suffix_end(text: str) -> int | None:

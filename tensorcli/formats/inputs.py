@@ -34,6 +34,7 @@ class Inputs:
         self._workspace, self._options = workspace, options
         self._readers: dict[str, Reader] = {}
         self._tensors: dict[tuple[str, str], Tensor] = {}
+        self._as_opened: dict[str, tuple[File, os.stat_result]] = {}
 
     def open(self, text: str) -> Input:
         """The one tensor that an address stands for."""
@@ -45,9 +46,8 @@ class Inputs:
             return found._replace(items=None if index is None else addresses.parse_slice(index), nickname=nickname)
 
     def member(self, path: str, name: str) -> Input:
-        return Input(
-            self.reader(path), path, name, self.tensor(path, name), None, name.rpartition("/")[2] or _stem(path)
-        )
+        nickname = name.rpartition("/")[2] or _stem(path)
+        return Input(self.reader(path), path, name, self.tensor(path, name), None, nickname)
 
     def select(self, text: str) -> tuple[str, dict[str, Tensor | Error]]:
         """Every tensor that an address covers, or why it cannot be read: those of a file, of a group, or just one."""
@@ -82,9 +82,8 @@ class Inputs:
         path, rest, named = addresses.input_address(text)
         reader = self.reader(path)
         with about(reader.name):
-            typed, index = (
-                (rest, None) if named and rest and reader.find(rest) is not None else addresses.split_slice(rest)
-            )
+            is_all_name = named and rest and reader.find(rest) is not None
+            typed, index = (rest, None) if is_all_name else addresses.split_slice(rest)
             if typed and not named:
                 raise Error(f"{rest} is not a slice; write one pair of brackets, as in [0, 10:20]")
         return path, typed, index
@@ -132,6 +131,8 @@ class Inputs:
         """Be done with a file, and fail if it turns out to be damaged."""
         self._tensors = {key: tensor for key, tensor in self._tensors.items() if key[0] != path}
         with closing(self._readers.pop(path)) as reader, about(reader.name):
+            if path in self._as_opened:
+                _require_unchanged(*self._as_opened.pop(path))
             reader.verify()
 
     def verify(self) -> None:
@@ -140,6 +141,7 @@ class Inputs:
             self.release(path)
 
     def close(self) -> None:
+        self._as_opened.clear()
         while self._readers:
             self._readers.popitem()[1].close()
 
@@ -147,8 +149,10 @@ class Inputs:
         handle = open(0, "rb", closefd=False) if path == STANDARD_STREAM else open(path, "rb")  # noqa: SIM115
         if handle.isatty():
             raise Error("is a terminal; pipe a tensor in, or name a file")
-        if stat.S_ISREG(os.fstat(handle.fileno()).st_mode) and not handle.tell():
+        status = os.fstat(handle.fileno())
+        if stat.S_ISREG(status.st_mode) and not handle.tell():
             file = File(handle, name, None if path == STANDARD_STREAM else path)
+            self._as_opened[path] = file, status
         else:
             widen_pipe(handle.fileno())
             assert isinstance(handle, io.BufferedIOBase)
@@ -172,6 +176,15 @@ class Inputs:
                 return Stream(inflating, file.name, self._workspace.scratch).spool()
         except (EOFError, isal_zlib.IsalError):
             raise Error("is a gzip file that is cut short or damaged") from None
+
+
+def _require_unchanged(file: File, before: os.stat_result) -> None:
+    """HDF5 gives zeros for what is cut off, and no reader sees a rewrite. A file that grew is taken as added to."""
+    now = os.fstat(file.fd)
+    if now.st_size < before.st_size:
+        raise Error("was cut short while it was being read")
+    if now.st_size == before.st_size and now.st_mtime_ns != before.st_mtime_ns:
+        raise Error("was changed while it was being read; run the command again once it is complete")
 
 
 def _stem(path: str) -> str:

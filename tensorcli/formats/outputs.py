@@ -1,12 +1,12 @@
 """Outputs appear whole or not at all: they are written under temporary names, and renamed together at the end."""
 
 import os
-import signal
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from tensorcli.core import signals
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error, Named, about, listing
 from tensorcli.core.files import File
@@ -18,7 +18,9 @@ from tensorcli.formats.address import STANDARD_STREAM, output_address
 from tensorcli.formats.base import Writer
 from tensorcli.formats.outlet import Outlet
 
-ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Half a table looks like a whole one, so it ends in a line that no reader takes for numbers.
+POISON = b"\ntensorcli failed here\n"
+IN_PLACE_FORMATS = ("hdf5", "h5ad")
 
 
 class WriteOptions(NamedTuple):
@@ -114,7 +116,7 @@ class Destination:
 
 class StreamDestination(Destination):
     _outlet: Outlet | None = None
-    _is_text = False
+    _is_text = _is_released = False
 
     @property
     def outlet(self) -> Outlet:
@@ -126,9 +128,8 @@ class StreamDestination(Destination):
 
     def dense(self, format: str, name: str, shape: Shape, dtype: DType) -> Sink:
         self._is_text = format in registry.TEXT_FORMATS
-        return registry.writer_for(format).streamed(self.outlet, shape, dtype) or super().dense(
-            format, name, shape, dtype
-        )
+        streamed = registry.writer_for(format).streamed(self.outlet, shape, dtype)
+        return streamed or super().dense(format, name, shape, dtype)
 
     def finish(self) -> None:
         super().finish()
@@ -136,23 +137,29 @@ class StreamDestination(Destination):
             for piece in self._writer.file.pieces(0, self._writer.file.size):
                 self.outlet.send(piece)
 
+    def stage(self) -> None:
+        """A redirected stream can meet a full disk, which must show before any file is replaced."""
+        if self._outlet and not self._outlet.is_pipe:
+            self._outlet.flush()
+
     def release(self) -> None:
-        if outlet := self._outlet:
-            self._outlet = None
-            outlet.flush()
-            if outlet.fd != 1:
-                os.close(outlet.fd)
+        if self._outlet:
+            self._outlet.flush()
+        self._is_released = True
 
     def abandon(self) -> None:
         super().abandon()
-        if self._is_text and self._outlet and self._outlet.started:
-            # Half a table looks like a whole one, so it ends in a line that no reader takes for numbers.
-            with suppress(OSError):
-                os.set_blocking(self._outlet.fd, False)
-                try:
-                    os.write(self._outlet.fd, b"\ntensorcli failed here\n")
-                finally:
-                    os.set_blocking(self._outlet.fd, True)
+        if self._outlet and self._is_text and not self._is_released:
+            self._outlet.break_off(POISON)
+        if self.output.is_standard_output:
+            return
+        with suppress(OSError):
+            if outlet := self._outlet:
+                self._outlet = None
+                os.close(outlet.fd)
+            elif not self._is_released and stat.S_ISFIFO(os.stat(self.output.path).st_mode):
+                # Its reader would wait for ever for a writer.
+                os.close(os.open(self.output.path, os.O_WRONLY | os.O_NONBLOCK))
 
 
 class FileDestination(Destination):
@@ -160,58 +167,74 @@ class FileDestination(Destination):
         super().__init__(output, workspace, options)
         self.target = os.path.realpath(output.path)  # a symbolic link is written through
         self._temporaries: list[str] = []
-        self._ready: File | None = None
+        self._ready: File | None = None  # what is renamed; None if the old file is changed in place
+        self._old: File | None = None
 
     def check(self) -> None:
         if os.path.exists(self.target):
-            with ExitStack() as turn:
-                if self.options.in_place:  # another run's turn would look like a foreign lock
-                    turn.enter_context(temporary.turn_to_change(self.target))
-                self._container()
+            # Outside the turn, another run's --in-place would look like a foreign lock, and ours like one to it.
+            with temporary.turn_to_change(self.target), closing((old := self._open_old()).handle):
+                self._adds_to(old)
 
-    def stage(self) -> None:
-        """Everything but the rename. The caller holds the turn to change the target."""
+    def stage(self, turns: ExitStack) -> None:
+        """Everything but the last step. What is locked here stays locked until `turns` ends."""
         assert self._writer
+        turns.enter_context(temporary.turn_to_change(self.target))
         self._ready = self._writer.file
-        if not os.path.exists(self.target):
-            return
-        if (old := self._container()) and self.options.in_place:
-            self._ready = None
-            old.handle.close()
-            self._writer.merge_in_place(old)
-            return
-        if old:
-            self._ready = self._new_file()
-            self._writer.merge(old, self._ready)
-        os.fsync(self._ready.fd)
+        if os.path.exists(self.target):
+            self._old = old = self._open_old()
+            turns.enter_context(old.handle)
+            if self._adds_to(old):
+                if self.options.in_place and self.output.format in IN_PLACE_FORMATS:
+                    old.require_space(self._writer.file.size)
+                    self._ready = None
+                    return
+                self._ready = self._new_file()
+                self._writer.merge(old, self._ready)
+            temporary.copy_permissions(old, self._ready)
+            os.fsync(self._ready.fd)
+        turns.enter_context(self._ready.handle)  # its lock would keep the next run from changing it in place
+
+    @property
+    def is_renamed(self) -> bool:
+        return self._ready is not None
 
     def publish(self) -> None:
-        if self._ready and self._ready.path:
-            os.replace(self._ready.path, self.target)
+        if self._ready:
+            os.replace(str(self._ready.path), self.target)
+            return
+        assert self._writer and self._old
+        self._old.handle.close()  # our lock gives way to the library's
+        self._writer.merge_in_place(self._old)
 
     def abandon(self) -> None:
-        super().abandon()
         for path in self._temporaries:
             with suppress(OSError):
                 os.unlink(path)
+        super().abandon()
 
-    def _container(self) -> File | None:
-        """The existing file if it is to be added to, or None if it is to be replaced whole."""
-        old = File(open(self.target, "rb", buffering=0), self.output.path, self.target)  # noqa: SIM115
+    def _open_old(self) -> File:
+        return File(open(self.target, "rb", buffering=0), self.output.path, self.target)
+
+    def _adds_to(self, old: File) -> bool:
+        """Whether the existing file is added to, or replaced whole. Refuses it if it may be neither."""
         if temporary.is_locked(old):
             raise Error("is locked by another program, which may be writing it")
         clashes = self._writer_type(self.output.format).clashes(old, list(self.names))
         if clashes != [] and not self.options.force:
             raise Error(f"already {f'holds {listing(clashes)}' if clashes else 'exists'}; use --force to replace it")
-        if not os.access(self.target, os.W_OK) or not os.stat(self.target).st_mode & (stat.S_IWUSR | stat.S_IWGRP):
+        if not os.access(self.target, os.W_OK) or not os.fstat(old.fd).st_mode & (stat.S_IWUSR | stat.S_IWGRP):
             raise Error("is read-only")
         if clashes is not None and self._writer:
             self._writer.check_addition(old)
-        return None if clashes is None else old
+        return clashes is not None
 
     def _new_file(self) -> File:
         self._temporaries.append(path := temporary.temporary_path(self.target))
         return temporary.create_temporary(path, self.target, self.output.path)
+
+
+Kind = TypeVar("Kind", bound=Destination)
 
 
 class Outputs:
@@ -224,8 +247,8 @@ class Outputs:
         self._swept: set[str] = set()
 
     def declare(self, output: Output, check: bool = True) -> None:
-        key, is_new = self._key(output), self._key(output) not in self._destinations
-        if is_new:
+        key = self._key(output)
+        if is_new := key not in self._destinations:
             kind = StreamDestination if output.is_stream else FileDestination
             self._destinations[key] = kind(output, self._workspace, self._options)
         destination = self._destinations[key]
@@ -248,34 +271,38 @@ class Outputs:
                 destination.check()
 
     def commit(self) -> None:
-        destinations = [destination for _, destination in sorted(self._destinations.items())]
-        files = [destination for destination in destinations if isinstance(destination, FileDestination)]
-        for destination in destinations:
+        for destination in self._destinations.values():
             with about(destination.output.path):
                 destination.finish()
+        files, streams = self._of_kind(FileDestination), self._of_kind(StreamDestination)
         with ExitStack() as turns:
-            for file in files:  # in the order of their paths, so that two commands cannot deadlock
+            for file in files:
                 with about(file.output.path):
-                    turns.enter_context(temporary.turn_to_change(file.target))
-                    if self._options.in_place:
-                        turns.enter_context(signals_held())
-                    file.stage()
-            with signals_held():
-                for file in files:
+                    file.stage(turns)
+            for stream in streams:
+                stream.stage()
+            signals.raise_if_received()
+            with signals.held():
+                for file in sorted(files, key=lambda file: file.is_renamed):  # what may yet fail goes first
                     with about(file.output.path):
                         file.publish()
-        for destination in destinations:
-            if isinstance(destination, StreamDestination):
-                destination.release()
+        for stream in streams:  # only now, so that the next stage finds this one's files in place
+            stream.release()
 
     def close(self) -> None:
         """Remove whatever was not committed."""
-        with signals_held():
-            for destination in self._destinations.values():
-                destination.abandon()
+        with signals.held():
+            for file in self._of_kind(FileDestination):
+                file.abandon()
             for folder in reversed(self._new_folders):
                 with suppress(OSError):
                     os.rmdir(folder)
+        for stream in self._of_kind(StreamDestination):  # this may wait for a slow reader
+            stream.abandon()
+
+    def _of_kind(self, kind: type[Kind]) -> list[Kind]:
+        """In the order of their paths, so that two commands that lock the same files cannot deadlock."""
+        return [destination for _, destination in sorted(self._destinations.items()) if isinstance(destination, kind)]
 
     def _key(self, output: Output) -> str:
         return STANDARD_STREAM if output.is_standard_output else os.path.realpath(output.path)
@@ -283,7 +310,7 @@ class Outputs:
     def _prepare_folder(self, folder: str) -> None:
         if not os.path.isdir(folder):
             self._prepare_folder(os.path.dirname(folder))
-            with suppress(FileExistsError):
+            with signals.held(), suppress(FileExistsError):
                 os.mkdir(folder)
                 self._new_folders.append(folder)
         elif folder not in self._swept:
@@ -298,13 +325,3 @@ def whole_file(output: Output, workspace: Workspace, options: WriteOptions) -> I
         outputs.declare(output)
         yield lambda data: outputs[output].writer(None).file.write(data, 0)
         outputs.commit()
-
-
-@contextmanager
-def signals_held() -> Iterator[None]:
-    """Put off the signals that end a command until a short step is whole."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -3,14 +3,18 @@
 import errno
 import fcntl
 import os
+import re
 import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from tensorcli.core import signals
 from tensorcli.core.files import File
 
 PREFIX = ".tensorcli-"
+LEFTOVER = re.compile(rf"{re.escape(PREFIX)}[0-9a-f]+\.(tmp|lock)")
+ACCESS_LIST = "system.posix_acl_access"
 
 
 def _locked(path: str, flags: int, mode: int, lock: int) -> int:
@@ -21,6 +25,9 @@ def _locked(path: str, flags: int, mode: int, lock: int) -> int:
             fcntl.flock(fd, lock)
         except OSError:
             return fd  # the file system has no locks, so nothing is swept there either
+        except BaseException:
+            os.close(fd)
+            raise
         with suppress(FileNotFoundError):
             if os.path.samestat(os.fstat(fd), os.stat(path)):
                 return fd
@@ -32,19 +39,26 @@ def temporary_path(target: str) -> str:
 
 
 def create_temporary(path: str, target: str, name: str) -> File:
-    """A new file to take `target`'s place, and from the start no more open to others than that is."""
-    try:
-        old = os.stat(target)
-    except FileNotFoundError:
-        old = None
+    """A new file to take `target`'s place, private until it gets the permissions of what it replaces."""
     # A shared lock is enough to ward off a sweep, and does not block readers once the file is renamed.
-    fd = _locked(path, os.O_EXCL, 0o600 if old else 0o666, fcntl.LOCK_SH)
-    if old:
-        with suppress(OSError):  # only root may give a file away, and anyone may try the group
-            os.fchown(fd, old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
-        with suppress(OSError):  # some file systems have no modes
-            os.fchmod(fd, stat.S_IMODE(old.st_mode))
+    fd = _locked(path, os.O_EXCL, 0o600 if os.path.exists(target) else 0o666, fcntl.LOCK_SH)
     return File(open(fd, "r+b", buffering=0), name, path)
+
+
+def copy_permissions(old: File, new: File) -> None:
+    """The owner, group, mode and access list, as far as this user and this file system allow."""
+    status = os.fstat(old.fd)
+    mode = stat.S_IMODE(status.st_mode)
+    with suppress(OSError):  # only root may give a file away, and anyone may try the group
+        os.fchown(new.fd, status.st_uid if os.geteuid() == 0 else -1, status.st_gid)
+    if os.fstat(new.fd).st_gid != status.st_gid:  # another group gets no more than everyone does
+        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+    with suppress(OSError, AttributeError):  # the folder's default list may grant what the old file did not
+        os.removexattr(new.fd, ACCESS_LIST)
+    with suppress(OSError, AttributeError):
+        os.setxattr(new.fd, ACCESS_LIST, os.getxattr(old.fd, ACCESS_LIST))
+    with suppress(OSError):
+        os.fchmod(new.fd, mode)
 
 
 @contextmanager
@@ -52,30 +66,41 @@ def turn_to_change(target: str) -> Iterator[None]:
     """Wait until no other tensorcli is changing `target`."""
     folder, name = os.path.split(target)
     path = os.path.join(folder, f"{PREFIX}{zlib.crc32(os.fsencode(name)):08x}.lock")
-    fd = _locked(path, 0, 0o666, fcntl.LOCK_EX)
     try:
+        fd = _locked(path, 0, 0o666, fcntl.LOCK_EX)
+    except BaseException:  # a signal may have come between making the file and locking it
+        _remove_if_unlocked(path)
+        raise
+    try:
+        with suppress(OSError):  # whatever the umask, other users of the folder must be able to wait for it
+            os.fchmod(fd, 0o666)
         yield
     finally:
-        with suppress(OSError):
-            os.unlink(path)
-        os.close(fd)
+        with signals.held():
+            with suppress(OSError):
+                os.unlink(path)
+            os.close(fd)
 
 
 def is_locked(file: File) -> bool:
     """Whether another program holds the file for writing. If not, none can until the file is closed."""
     try:
-        fcntl.flock(file.fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        for lock in (fcntl.flock, fcntl.lockf):  # the two kinds do not see each other
+            lock(file.fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
-        return error.errno == errno.EWOULDBLOCK
+        return error.errno in (errno.EWOULDBLOCK, errno.EACCES)
     return False
 
 
 def sweep(folder: str) -> None:
     """Remove what killed runs left: the temporary files that no process has locked."""
     with suppress(OSError):
-        for name in os.listdir(folder):
-            if name.startswith(PREFIX) and name.endswith((".tmp", ".lock")):
-                with suppress(OSError), open(path := os.path.join(folder, name), "r+b") as file:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
-                        os.unlink(path)
+        for name in filter(LEFTOVER.fullmatch, os.listdir(folder)):
+            _remove_if_unlocked(os.path.join(folder, name))
+
+
+def _remove_if_unlocked(path: str) -> None:
+    with suppress(OSError), open(path, "r+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
+            os.unlink(path)

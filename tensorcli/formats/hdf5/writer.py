@@ -10,14 +10,14 @@ import h5py
 import numpy as np
 
 from tensorcli.core.dtypes import DType
-from tensorcli.core.errors import Error, about
+from tensorcli.core.errors import Error, about, listing
 from tensorcli.core.files import File
 from tensorcli.core.raw import RawFile
 from tensorcli.core.regions import Grid, Region, Shape, overlap, shape_of, slab
 from tensorcli.core.tensor import Array, Sink
 from tensorcli.core.workspace import BLOCK_BYTES, Workspace
 from tensorcli.formats.base import Writer
-from tensorcli.formats.hdf5 import anndata_rules, codec, matlab, netcdf4
+from tensorcli.formats.hdf5 import anndata_rules, codec, compaction, matlab, netcdf4
 from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, open_file, sparse_members, translated
 from tensorcli.formats.hdf5.reader import full_name, is_anndata
 from tensorcli.formats.registry import is_hdf5
@@ -31,10 +31,13 @@ class Hdf5Writer(Writer):
         super().__init__(file, workspace, compress)
         self.root = open_file(file, "w", locking=False)  # the temporary file has our own lock
         self.shapes: dict[str, Shape] = {}  # of each tensor, as it is stored
+        self._awaited: set[str] = set()  # the members of sparse tensors, until they are started
 
     def dense(self, name: str, shape: Shape, dtype: DType) -> Sink:
-        if name.rpartition("/")[0] not in self.shapes:
-            self.shapes[name] = shape
+        if name in self._awaited:
+            self._awaited.remove(name)
+        else:
+            self._claim(name, shape)
         nbytes = prod(shape) * dtype.itemsize
         with translated():
             if self.compress and shape and nbytes:
@@ -54,13 +57,21 @@ class Hdf5Writer(Writer):
         return RawFile(self.file, offset, shape, dtype)
 
     def sparse(self, name: str, shape: Shape) -> tuple[str, str, str]:
-        self.shapes[name] = prod(shape[:-1]), shape[-1]
+        self._claim(name, (prod(shape[:-1]), shape[-1]))
         with translated():
             attributes = self.root.create_group(name).attrs
             attributes.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": self.shapes[name]})
             if len(shape) == 3:
                 attributes["dense_shape"] = shape
-        return f"{name}/indptr", f"{name}/indices", f"{name}/data"
+        members = f"{name}/indptr", f"{name}/indices", f"{name}/data"
+        self._awaited.update(members)
+        return members
+
+    def _claim(self, name: str, shape: Shape) -> None:
+        parents = (name[:end] for end, mark in enumerate(name) if mark == "/")
+        if any(parent in self.shapes for parent in parents) or name in self.root:
+            raise Error("one output would lie inside another; give them separate names")
+        self.shapes[name] = shape
 
     def describe(self, name: str, attributes: Mapping[str, Any]) -> list[str]:
         if (name or "/") not in self.root:
@@ -93,6 +104,10 @@ class Hdf5Writer(Writer):
         with open_file(old, "r") as root, translated():
             if matlab.is_matlab_file(old) or netcdf4.is_netcdf_file(root, ""):
                 raise Error("is a MATLAB or netCDF file, which tensorcli does not write to")
+            if (layout := sparse_members(root)) and {name[1:] for name in names} & (own := {*layout[1], "shape"}):
+                if others := sorted(set(root) - own):
+                    raise Error(f"is a sparse matrix as a whole, and replacing that would lose {listing(others)}")
+                return None
             return [name for name in names if _is_taken(root, name)]
 
     def check_addition(self, old: File) -> None:
@@ -102,7 +117,9 @@ class Hdf5Writer(Writer):
 
     def merge(self, old: File, merged: File) -> None:
         merged.require_space(old.size + self.file.size)
-        merged.copy_from(old, 0, old.size, 0)
+        replaces = self.clashes(old, list(self.shapes))
+        if not (replaces and compaction.compacted(old, merged)):
+            merged.copy_from(old, 0, old.size, 0)
         self._add_to(merged, locking=False)
 
     def merge_in_place(self, old: File) -> None:
@@ -157,9 +174,8 @@ class ChunkSink(Sink):
         around = tuple(range(axis.start // n * n, min(size, -(-axis.stop // n) * n)) for axis, n, size in aligned)
         finished = []
         for place in Grid(around, self._chunk):
-            outer, inner = zip(
-                *(overlap(own, at.start, at.stop) for own, at in zip(region, place, strict=True)), strict=True
-            )
+            overlaps = (overlap(own, at.start, at.stop) for own, at in zip(region, place, strict=True))
+            outer, inner = zip(*overlaps, strict=True)
             chunk = block[outer] if block[outer].shape == self._chunk else self._fill(place, inner, block[outer])
             if chunk is not None:
                 finished.append((tuple(axis.start for axis in place), codec.encode(chunk)))
