@@ -1,0 +1,49 @@
+"""python -m benchmarks [SUITE...]: make the inputs, run the jobs, check the answers and print a table."""
+
+import argparse
+import re
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks import report, suites, wide
+from benchmarks.harness import Bench
+
+SUITES = suites.SUITES | {"wide": wide.large, "medium": wide.medium}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; core by default")
+    parser.add_argument("--only", default="", metavar="REGEX", help="run the jobs whose names match")
+    parser.add_argument("--seed", type=int, default=0, help="of the values, and of the jobs in wide and medium")
+    parser.add_argument("--rows", type=int, default=40, help="how many jobs wide and medium draw")
+    parser.add_argument("--scale", type=float, default=1, help="of the input sizes")
+    parser.add_argument("--repeat", type=int, default=5, help="runs of each contender; slow ones get fewer")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--folder", type=Path, help="keep the inputs here for the next run")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"no suite {unknown.pop()}")
+
+    with ExitStack() as stack:
+        folder = options.folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tensorcli-bench-")))
+        bench = Bench(folder.absolute(), options.seed, options.repeat, options.device)
+        print(report.machine(), flush=True)
+        all_right = True
+        for suite in options.suites or ["core"]:
+            jobs = [job for job in SUITES[suite](options, stack) if re.search(options.only, job.name)]
+            print(report.heading(suite), flush=True)
+            rows = []
+            for number, job in enumerate(jobs, 1):
+                rows.append(bench.run(job))
+                print(report.line(rows[-1], rows), flush=True)
+                if not options.folder:
+                    bench.discard_inputs(unless_used_by=jobs[number:])
+            print(report.footer(rows), flush=True)
+            all_right &= all(row.agrees for row in rows)
+    return 0 if all_right else "some answers differ"
+
+
+sys.exit(main())

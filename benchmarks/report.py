@@ -1,0 +1,50 @@
+"""The results, as a Markdown table."""
+
+import os
+import platform
+import re
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from statistics import geometric_mean
+
+from benchmarks.harness import FLOOR, OURS
+
+
+def machine():
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    versions = [f"Python {platform.python_version()}"]
+    for package in ("numpy", "scipy", "h5py", "numexpr", "torch", "distributed"):
+        with suppress(metadata.PackageNotFoundError):
+            versions.append(f"{package} {metadata.version(package)}")
+    cores = len(os.sched_getaffinity(0))
+    return f"{cores} cores of {processor[1] if processor else platform.machine()}; {', '.join(versions)}"
+
+
+def heading(suite):
+    return f"""
+### {suite}
+
+| Job | tensorcli, s | Fastest peer, s | Ratio | Floor, s | Peak MB | Peer's MB |
+|---|--:|--:|--:|--:|--:|--:|"""
+
+
+def line(row, rows):
+    seconds, peer = row.seconds, row.fastest_peer
+    tenths = (earlier.seconds[OURS] for earlier in rows if earlier.job.name == row.job.tenth)
+    cells = [
+        row.job.name + "".join(f" ({seconds[OURS] / tenth:.1f}x the time of a tenth)" for tenth in tenths),
+        f"{seconds[OURS]:.3f}",
+        f"{peer} {seconds[peer]:.3f}",
+        f"{row.ratio:.2f}" if row.agrees else "ANSWERS DIFFER",
+        f"{seconds[FLOOR]:.3f}",
+        *(f"{row.peak_bytes[name] / 1e6:.0f}" for name in (OURS, peer)),
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def footer(rows):
+    ratios = [row.ratio for row in rows if row.agrees]
+    if not ratios:
+        return ""
+    return f"\nGeometric mean {geometric_mean(ratios):.2f}; least {min(ratios):.2f}."
