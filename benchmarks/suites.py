@@ -40,7 +40,8 @@ with netCDF4.Dataset(name, "w", format=FORMAT) as file:
         "scan.npy": f"x = frames(({planes}, 1024, 1024)); x[:, ::99, ::77] += 5000; np.save(name, x)",
         "dark.npy": "np.save(name, frames((1024, 1024)))",
         "flat.npy": "np.save(name, frames((1024, 1024)) + 1000)",
-        "gzip.h5": f"save_hdf5(frames(({planes // 2}, 1024, 1024)), chunks=(1, 256, 1024), compression=1, shuffle=True)",
+        "gzip.h5": f"x = frames(({planes // 2}, 1024, 1024))\n"
+        "save_hdf5(x, chunks=(1, 256, 1024), compression=1, shuffle=True)",
         "lz4.h5": f"""import hdf5plugin
 save_hdf5(frames(({planes}, 1024, 1024)), chunks=(1, 1024, 1024), **hdf5plugin.Bitshuffle(cname="lz4"))""",
         "csr.npz": stored + "sparse.save_npz(name, matrix, compressed=False)",
@@ -48,7 +49,8 @@ save_hdf5(frames(({planes}, 1024, 1024)), chunks=(1, 1024, 1024), **hdf5plugin.B
         "coo.mtx": stored + f"from scipy.io import mmwrite; mmwrite(name, matrix[:{rows // 10 + 1}])",
         "stored.npz": f"np.savez(name, data=draw(({rows}, 1024)))",
         "deflated.npz": f"np.savez_compressed(name, data=frames(({planes // 4 + 1}, 1024, 1024)))",
-        "model.safetensors": f"from safetensors.numpy import save_file; save_file(dict(data=draw(({rows}, 1024))), name)",
+        "model.safetensors": "from safetensors.numpy import save_file\n"
+        f"save_file(dict(data=draw(({rows}, 1024))), name)",
         "old.mat": f"from scipy.io import savemat; savemat(name, dict(data=draw(({rows // 2}, 1024))))",
         "three.nc": "FORMAT = 'NETCDF3_64BIT_OFFSET'\n" + netcdf,
         "four.nc": "FORMAT = 'NETCDF4'\n" + netcdf,
@@ -310,7 +312,8 @@ def bounded(options, stack):
             "unsort",
             "unsort x.npy --indices order.npy -o out.npy",
             plain(
-                "x = load('x.npy'); y = np.empty_like(x); np.put_along_axis(y, load('order.npy'), x, 1); save('out.npy', y)"
+                "x = load('x.npy'); y = np.empty_like(x)\n"
+                "np.put_along_axis(y, load('order.npy'), x, 1); save('out.npy', y)"
             ),
         )
 

@@ -16,7 +16,8 @@ COMMANDS = {
     "sort --top": (
         "sort {x} --axis {axis} --top {k}",
         "x = np.moveaxis(x, {axis}, -1); x = -x if x.dtype.kind == 'f' else ~x\n"
-        "r = np.sort(np.partition(x, {k} - 1)[..., :{k}]); r = np.moveaxis(-r if r.dtype.kind == 'f' else ~r, -1, {axis})",
+        "r = np.sort(np.partition(x, {k} - 1)[..., :{k}])\n"
+        "r = np.moveaxis(-r if r.dtype.kind == 'f' else ~r, -1, {axis})",
     ),
     "unsort": (
         "unsort {x} --axis {axis} --indices order.npy",
@@ -43,7 +44,8 @@ COMMANDS = {
     "count": ("where --count -e 'x > 0' {x}", "r = np.count_nonzero(x > 0)"),
 }
 HELPERS = """
-wide = lambda x: x.astype({'b': 'i1', 'u1': 'i4', 'u2': 'i8', 'f2': 'f4'}.get(x.dtype.str[1:].replace('b1', 'b'), x.dtype), copy=False)
+wider = {'b1': 'i1', 'u1': 'i4', 'u2': 'i8', 'f2': 'f4'}
+wide = lambda x: x.astype(wider.get(x.dtype.str[1:], x.dtype), copy=False)
 real = lambda x: x.astype(np.result_type(x.dtype, 'f4'), copy=False)
 """
 
@@ -118,7 +120,8 @@ def _input(case):
         storage = f", chunks={_chunks(case)}, compression=1, shuffle=True" * (case.storage != "HDF5")
         return "x.h5", f"save_hdf5({values}{storage})", "import h5py; x = h5py.File('x.h5')['data'][()]"
     order = "F" if case.storage == "Fortran" else "C"
-    from_pipe = """f = open(0, 'rb'); np.lib.format.read_magic(f); shape, _, dtype = np.lib.format.read_array_header_1_0(f)
+    from_pipe = """f = open(0, 'rb'); np.lib.format.read_magic(f)
+shape, _, dtype = np.lib.format.read_array_header_1_0(f)
 x = np.empty(shape, dtype); f.readinto(x.reshape(-1).view('u1'))"""
     read = from_pipe if case.storage == "pipe" else "x = load('x.npy')"
     return "x.npy", f"np.save(name, np.asarray({values}, order={order!r}))", read

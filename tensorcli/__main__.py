@@ -8,6 +8,9 @@ import sys
 def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the threads are ours; starting its pool would only cost time
     gc.set_threshold(200_000)  # imports make many objects and no garbage
+    for fd, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:  # it was closed, so the next file would get its number and our text
+            setattr(sys, name, open(os.open(os.devnull, os.O_RDONLY), "w" if fd else "r"))  # noqa: SIM115
     from tensorcli.cli.main import run
 
     os._exit(run(sys.argv[1:]))  # everything is closed and flushed, so tearing the interpreter down gains nothing

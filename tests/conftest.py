@@ -108,6 +108,14 @@ def elements_read(monkeypatch):
     return counts
 
 
+@pytest.fixture(scope="session")
+def cluster():
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as started:
+        yield started
+
+
 def pytest_generate_tests(metafunc):
     """`@pytest.mark.seeds(n)` gives a test n generators. TEST_SEEDS=10 runs ten times as many."""
     if marker := metafunc.definition.get_closest_marker("seeds"):
@@ -118,7 +126,3 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def rng(request):
     return np.random.default_rng(getattr(request, "param", 0))
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "seeds(n): run a property test with n random generators")

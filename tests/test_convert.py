@@ -61,6 +61,7 @@ def test_under_a_group(cli, run, exists):
     cli("convert", "--all", "run.h5", "-o", "out.h5:/copy", "--dtype", "float32")
     assert_same(load("out.h5:copy/a/x"), np.float32([1, 2, 3]))
     assert attributes("out.h5", "copy/a/x") == {"units": "m", "gain": 2.5}
+    assert attributes("out.h5", "copy/a") == {"kind": "raw"}
 
 
 def test_one_group(cli, run):

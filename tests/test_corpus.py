@@ -14,6 +14,7 @@ pytestmark = pytest.mark.skipif(not FILES, reason="there is no corpus beside the
 MOST_ELEMENTS, MOST_TENSORS = 1 << 22, 200
 OF_FILES = [
     "info {}",
+    "info --stats {}",
     "check {}",
     "diff {} {}",
     "convert --all {} -fqo all.h5",
@@ -26,7 +27,7 @@ OF_TENSORS = [
     "argmax {} -fqo out.npy",
     "argmin {} --axis 0 -fqo out.npy",
     "where {} -fqo out.npy",
-    "eval mean(x/2) {} -fqo out.npy",
+    "eval mean(x*2) {} -fqo out.npy",
     "concat {} {} -fqo out.npy",
     "convert {} -fo out.safetensors",
     "csr-pack {} -fqo out.npz",

@@ -195,7 +195,9 @@ def test_random_headers_give_a_result_or_a_clean_error(cli, rng, path):
             header = reworded(rng, whole[8 : -small.nbytes])
             Path(path).write_bytes(len(header).to_bytes(8, "little") + header + small.tobytes())
         else:
-            Path(path).write_bytes(data := npy_with(reworded(rng, described((2, 3)).encode()).decode(), small.tobytes()))
+            Path(path).write_bytes(
+                data := npy_with(reworded(rng, described((2, 3)).encode()).decode(), small.tobytes())
+            )
             if path.endswith(".npz"):
                 with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED * (path != "stored.npz")) as archive:
                     archive.writestr("x.npy", data)

@@ -45,7 +45,9 @@ def test_a_rebuilt_file_keeps_everything(cli, settings):
         with h5py.File("a.h5") as file:
             log, names = file["g/log"], [name for name in file if name != "x"]
             assert file["twin"] == file["soft"] == log and file["g/table"].id.get_type().committed()
-            stored = [[(k, repr(v), i.attrs.get_id(k).dtype) for k, v in i.attrs.items()] for i in (file, log.parent, log)]
+            stored = [
+                [(k, repr(v), i.attrs.get_id(k).dtype) for k, v in i.attrs.items()] for i in (file, log.parent, log)
+            ]
             values = [file[name][()].tolist() for name in ("words", "twin", "last", "g/table")]
             settings = log.maxshape, log.compression, log.fletcher32, log.fillvalue
             return names, stored, values, settings, file.get("far", getlink=True).filename

@@ -36,7 +36,9 @@ def test_a_narrow_summary_cuts_no_number(cli, monkeypatch):
 
 def test_json(cli):
     report = cli.json("sort", "x.npy[:, ::-1]", "-o", "v.h5")
-    assert [(tensor["address"], tensor["shape"], tensor["dtype"]) for tensor in report["inputs"] + report["outputs"]] == [
+    assert [
+        (tensor["address"], tensor["shape"], tensor["dtype"]) for tensor in report["inputs"] + report["outputs"]
+    ] == [
         ("x.npy[:, ::-1]", [2, 3], "float32"),
         ("v.h5:/data", [2, 3], "float32"),
     ]

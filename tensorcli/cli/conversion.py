@@ -19,12 +19,19 @@ def convert_one(session: Session, address: str) -> None:
     session.run({})
 
 
-def convert_all(session: Session, address: str) -> None:
+def convert_all(session: Session, *addresses: str) -> None:
     """The output's :NAME, if it has one, is the group that the tensors go under."""
     target = session.container_output()
     assert target.format
     if not registry.writer_for(target.format).default_name:
         raise Named(f"{target}: --all needs a container to write to: .h5, .npz or .safetensors")
+    left_out = [name for address in addresses for name in _add_all(session, address, target, target.format)]
+    _report_left_out(session, left_out)
+    session.run({})
+
+
+def _add_all(session: Session, address: str, target: Output, format: str) -> list[str]:
+    """Gives the attributes that had to be left out."""
     if session.inputs.is_sliced(address):
         raise Named(f"{address}: --all copies whole tensors and takes no slice; leave out one or the other")
     path, members = session.inputs.select(address)
@@ -32,10 +39,10 @@ def convert_all(session: Session, address: str) -> None:
     if len(skipped) == len(members):
         raise Error(f"{address}: holds no numeric tensor")
     reader, left_out = session.inputs.reader(path), []
-    may_stay_sparse = len(members) == 1 or target.format != "npz"  # a sparse .npz holds nothing else
+    may_stay_sparse = len(members) == 1 or format != "npz"  # a sparse .npz holds nothing else
     for name in (name for name in members if name not in skipped):
         found = session.inputs.member(path, name)
-        output = session.outputs[name] = target._replace(name=_under(target, name)).with_format(target.format)
+        output = session.outputs[name] = target._replace(name=_under(target, name)).with_format(format)
         session.results.add_output(output, check=False)
         session.opened.append(Opened(reader.label(name), None, found, value := from_tensor(found.tensor)))
         session.results.add(MAIN, output, session.as_asked(value), may_stay_sparse)
@@ -49,8 +56,7 @@ def convert_all(session: Session, address: str) -> None:
         session.warn(f"left out what is not a numeric tensor: {listing(skipped)}")
     if aliases := [name for name in reader.aliases() if name.startswith(start)]:
         session.warn(f"left out links to what has another name: {listing(aliases)}")
-    _report_left_out(session, left_out)
-    session.run({})
+    return left_out
 
 
 def _under(target: Output, name: str) -> str:

@@ -14,6 +14,7 @@ from tensorcli.cli.messages import complain, describe_failure
 from tensorcli.core import signals
 
 SECTIONS = {"Operations": operations.COMMANDS, "Everyday commands": everyday.COMMANDS}
+COMMANDS = {str(command.name): command for commands in SECTIONS.values() for command in commands}
 
 
 class Commands(click.Group):
@@ -26,7 +27,7 @@ class Commands(click.Group):
 @click.group(
     "tensorcli",
     cls=Commands,
-    commands=[command for commands in SECTIONS.values() for command in commands],
+    commands=list(COMMANDS.values()),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Each command's --help has its options and an example.",
 )
@@ -42,15 +43,16 @@ def run(argv: Sequence[str]) -> int:
     try:
         with signals.unwinding():
             try:
-                status = tensorcli.main(list(argv), "tensorcli", standalone_mode=False)
+                # Not by click's `main`, which has its own ideas of exit status.
+                with tensorcli.make_context("tensorcli", list(argv)) as context:
+                    status = tensorcli.invoke(context)
             finally:
-                if sys.stdout:
-                    sys.stdout.flush()
+                sys.stdout.flush()
+    except click.exceptions.Exit as done:
+        return done.exit_code
     except signals.Signalled as signalled:
         return _end_by(signalled.args[0])
-    except (BrokenPipeError, SystemExit) as error:  # click turns a closed pipe into an exit
-        if isinstance(error, SystemExit) and not isinstance(error.__context__, BrokenPipeError):
-            return int(error.code or 0)
+    except (BrokenPipeError, SystemExit):  # rich turns a closed pipe into an exit
         return _end_by(signal.SIGPIPE)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()

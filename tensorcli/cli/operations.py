@@ -283,7 +283,8 @@ def evaluate(session: Session, program: str, addresses: Addresses) -> None:
     """
     roles = session.declare_outputs()
     interpreter = session.interpret(program, addresses)
-    results = {role: interpreter.result if role == MAIN else interpreter.variable(role.split("=")[0]) for role in roles}
+    names = {role: role.partition("=")[0] for role in roles}
+    results = {role: interpreter.result if name == MAIN else interpreter.variable(name) for role, name in names.items()}
     session.write(results, sparse=roles)
 
 

@@ -1,8 +1,9 @@
 """The options that commands share, and the wrapper that gives each command its session."""
 
+import os
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import click
 
@@ -11,6 +12,35 @@ from tensorcli.formats.registry import WRITERS
 # Put before an argument that starts with a dash, so that click does not take it for an option. No argument holds one.
 ESCAPE = "\0"
 MAIN = "output"
+
+
+class Settings(NamedTuple):
+    """The shared options."""
+
+    quiet: bool
+    as_json: bool
+    threads: int | None
+    memory: int | None
+    scratch: str | None
+    device: str
+    scheduler: str | None
+    raw: bool
+    header: bool | None
+    to: str | None = None
+    dtype: str | None = None
+    compress: bool = False
+    force: bool = False
+    in_place: bool = False
+    each: bool = False
+    skip_existing: bool = False
+
+
+class Call(NamedTuple):
+    """A command as it was typed: its own arguments, and the address for each role of output."""
+
+    command: str
+    arguments: dict[str, Any]
+    outputs: dict[str, str]
 
 
 class Size(click.ParamType):  # type: ignore[type-arg]
@@ -72,6 +102,12 @@ WRITING = [
     flag("--compress", help="Deflate HDF5 and .npz outputs."),
     flag("-f", "--force", help="Replace an existing file, dataset or member."),
     flag("--in-place", help="Add to an HDF5 file without copying it first; a crash can then damage it."),
+    flag(
+        "--each",
+        help="Run once for each match of the first input, a quoted pattern or @LIST. "
+        "Outputs may use {stem}, {name} and {parent}.",
+    ),
+    flag("--skip-existing", help="With --each, skip a file whose outputs all exist."),
 ]
 READING = [
     flag("--raw", help="Read netCDF values as stored: no scale, offset or mask."),
@@ -105,7 +141,13 @@ RUNNING = [
         type=click.Choice(["auto", "cpu", "cuda"]),
         default="auto",
         envvar="TENSORCLI_DEVICE",
-        help="Where to compute. This version has only the CPU.",
+        help="Where to compute. [default: auto]",
+    ),
+    click.Option(
+        ["--scheduler"],
+        metavar="ADDRESS",
+        envvar="TENSORCLI_SCHEDULER",
+        help="Run on a Dask cluster: tcp://HOST:PORT, or local to start one.",
     ),
 ]
 
@@ -118,7 +160,7 @@ class Command(click.Command):
     ) -> None:
         self._sections = {"Options": own, "Writing": WRITING * writes, "Reading": READING, "Running": RUNNING}
         super().__init__(name, params=[p for section in self._sections.values() for p in section], help=body.__doc__)
-        self._body, self._own = body, own
+        self.body, self._own = body, own
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Let a program such as -x*2 and an address such as -[:5] stand as arguments."""
@@ -145,15 +187,44 @@ class Command(click.Command):
                     formatter.write_dl([(f"{name:22}", re.sub(r"\s*\[\d+<=x.*\]$", "", text)) for name, text in rows])
 
     def invoke(self, ctx: click.Context) -> int | None:
-        from tensorcli.cli.session import Session, Settings
+        from tensorcli.cli.engine import Engine
+        from tensorcli.cli.session import Session
 
         given = {name: _unescaped(value) for name, value in ctx.params.items()}
-        outputs = {
-            str(param.name): given.pop(str(param.name)) for param in self._own if isinstance(param, OutputOption)
-        }
-        own = {param.name: given.pop(param.name) for param in self._own if param.name in given}
-        with Session(str(self.name), Settings(**given), outputs) as session:
-            return self._body(session, **own)
+        own = {param: given.pop(str(param.name)) for param in self._own}
+        outputs = {str(param.name): value for param, value in own.items() if isinstance(param, OutputOption)}
+        arguments = {str(param.name): value for param, value in own.items() if param.name not in outputs}
+        call, settings = Call(str(self.name), arguments, _by_role(outputs)), Settings(**given)
+        if settings.skip_existing and not settings.each:
+            raise click.UsageError("--skip-existing needs --each.")
+        with Engine(call.command, settings) as engine:
+            if settings.each:
+                from tensorcli.cli import batch
+
+                return batch.run(call, settings, engine)
+            with Session(call, settings, engine) as session:
+                status = self.body(session, **arguments)
+            session.announce()
+            return status
+
+
+def _by_role(outputs: Mapping[str, str | tuple[str, ...] | None]) -> dict[str, str]:
+    typed: list[tuple[str, str]] = []
+    for role, given in outputs.items():
+        if isinstance(given, tuple):
+            typed += map(_variable_and_address, given)
+        elif given is not None:
+            typed.append((role, given))
+    roles = [role for role, _ in typed]
+    # One variable may go to several outputs, so a repeat is told apart by its place.
+    return {f"{role}={n}" if role in roles[:n] else role: text for n, (role, text) in enumerate(typed)}
+
+
+def _variable_and_address(text: str) -> tuple[str, str]:
+    """`NAME=OUT`, unless the whole of it lies in a folder that exists, such as lr=0.1/."""
+    name, equals, address = text.partition("=")
+    in_folder = os.path.isdir(text.partition("/")[0]) and "/" in text
+    return (name, address) if equals and name.isidentifier() and not in_folder else (MAIN, text)
 
 
 def _unescaped(value: Any) -> Any:

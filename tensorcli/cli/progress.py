@@ -39,7 +39,7 @@ class Progress:
         if not self._bar:
             from tensorcli.cli.tables import progress_bar
 
-            self._bar = progress_bar()
+            self._bar, is_new = progress_bar(), True
         task = self._bar.task_ids[0]
         if is_new:
             self._bar.reset(task, total=total, completed=done, description=title)

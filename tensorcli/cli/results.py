@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorcli.cli.options import Settings
 from tensorcli.core import dtypes
 from tensorcli.core.dtypes import INT32, INT64, DType
 from tensorcli.core.errors import Error, Named, about
@@ -34,9 +35,26 @@ class Written(NamedTuple):
     nbytes: int = 0
 
 
+def parse_outputs(addresses: Mapping[str, str], settings: Settings, default: str | None = None) -> dict[str, Output]:
+    """`--to` is for the outputs whose suffix names no format, or else for the first. `default` is for streams."""
+    outputs = {role: parse_output(text) for role, text in addresses.items()}
+    unspoken = [role for role, output in outputs.items() if not output.format] or list(outputs)[:1]
+    for role, output in outputs.items():
+        format = settings.to if settings.to and role in unspoken else output.format
+        if not format and (not output.is_stream or output.name):
+            raise Named(f"{output}: the suffix names no format; use one of {' '.join(registry.SUFFIXES)}, or --to")
+        outputs[role] = output._replace(format=format or default)
+    if settings.compress and not any(registry.writer_for(it.format or "npz").compresses for it in outputs.values()):
+        raise Error("--compress is for HDF5 and .npz outputs, and there is none")
+    return outputs
+
+
 class Results:
-    def __init__(self, planner: Planner, options: WriteOptions, as_json: bool) -> None:
-        self._planner, self._options, self._as_json = planner, options, as_json
+    def __init__(self, planner: Planner, settings: Settings) -> None:
+        self._planner, self._settings = planner, settings
+        # The option that keeps standard output for its own report, if one does.
+        self._reporting = "--each" if settings.each else "--json" if settings.as_json else ""
+        options = WriteOptions(settings.force, settings.compress, settings.in_place, sweep=not settings.each)
         self._outputs = Outputs(planner.workspace, options)
         self._goals: list[tuple[Node, list[Sink], Tally | None]] = []
         self._written: list[Written] = []
@@ -44,26 +62,8 @@ class Results:
         self.goes_down_a_pipe = False
         self.commit, self.close = self._outputs.commit, self._outputs.close
 
-    def parse(self, addresses: Mapping[str, str], to: str | None, default: str | None = None) -> dict[str, Output]:
-        """`to` is for the outputs whose suffix names no format or else for the first. `default` is for streams."""
-        outputs = {role: parse_output(text) for role, text in addresses.items()}
-        unspoken = [role for role, output in outputs.items() if not output.format] or list(outputs)[:1]
-        for role, output in outputs.items():
-            format = to if to and role in unspoken else output.format
-            if not format and (not output.is_stream or output.name):
-                raise Named(f"{output}: the suffix names no format; use one of {' '.join(registry.SUFFIXES)}, or --to")
-            outputs[role] = output._replace(format=format or default)
-        writers = (
-            [registry.writer_for(output.format or "npz") for output in outputs.values()]
-            if self._options.compress
-            else []
-        )
-        if writers and not any(writer.compresses for writer in writers):
-            raise Error("--compress is for HDF5 and .npz outputs, and there is none")
-        return outputs
-
-    def declare(self, addresses: Mapping[str, str], to: str | None, needs_sparse: bool) -> dict[str, Output]:
-        outputs = self.parse(addresses, to)
+    def declare(self, addresses: Mapping[str, str], needs_sparse: bool) -> dict[str, Output]:
+        outputs = parse_outputs(addresses, self._settings)
         for role, output in outputs.items():
             if output.format:
                 if needs_sparse and not registry.writer_for(output.format).holds_sparse:
@@ -100,7 +100,7 @@ class Results:
                 if dtypes.is_ml(dtype) and not registry.writer_for(format).holds_ml_dtypes:
                     dtype = dtypes.FLOAT32
                 sinks.append(self._outputs[output].dense(format, output.name, value.shape, dtype))
-            elif not self._as_json:
+            elif not self._reporting:
                 sinks.append(self._preview(value.shape, dtype))
         self._goals.append((graph.cast(node, dtype), [*sinks, *filter(None, [scalar])], tally))
         self._written.append(
@@ -140,9 +140,9 @@ class Results:
     def _format(self, output: Output, shape: Shape, is_sparse: bool) -> str | None:
         """None if the result is only to be looked at: in a preview, or in the JSON report."""
         if output.is_standard_output:
-            if self._as_json and shape:
-                raise Error(f"--json takes standard output, so the result, of shape {shape}, needs a file: add -o")
-            if self._as_json or (not output.format and shape and os.isatty(1)):
+            if self._reporting and shape:
+                raise Error(f"with {self._reporting}, a result of shape {shape} needs a file to go to: add -o")
+            if self._reporting or (not output.format and shape and os.isatty(1)):
                 return None
             if output.format not in (None, *registry.TEXT_FORMATS) and os.isatty(1):
                 raise Error(f"{output.format} is not for a terminal; add -o FILE, or redirect the output")

@@ -1,54 +1,31 @@
 """One run of a command: it opens the inputs, plans the outputs, commits them and reports."""
 
-import os
-import resource
 import sys
-import time
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import click
 
 from tensorcli.cli import summary
+from tensorcli.cli.engine import Engine
 from tensorcli.cli.messages import complain
-from tensorcli.cli.options import MAIN
-from tensorcli.cli.progress import Progress
-from tensorcli.cli.results import Results, Written
-from tensorcli.core import dtypes, machine
+from tensorcli.cli.options import MAIN, Call, Settings
+from tensorcli.cli.results import Results, Written, parse_outputs
+from tensorcli.core import dtypes
 from tensorcli.core.errors import Error, about
-from tensorcli.core.workspace import Workspace
 from tensorcli.expr import shaping
 from tensorcli.expr.casts import astype
 from tensorcli.expr.value import Value, from_tensor
 from tensorcli.formats.address import split_label
 from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.inputs import Input, Inputs
-from tensorcli.formats.outputs import Output, WriteOptions
+from tensorcli.formats.outputs import Output
 from tensorcli.ops.tally import Tally
 from tensorcli.plan.planner import Planner
-from tensorcli.runners.threads import ThreadRunner
 
 if TYPE_CHECKING:
     from tensorcli.expr.interpreter import Interpreter
-
-
-class Settings(NamedTuple):
-    """The shared options."""
-
-    quiet: bool
-    as_json: bool
-    threads: int | None
-    memory: int | None
-    scratch: str | None
-    device: str
-    raw: bool
-    header: bool | None
-    to: str | None = None
-    dtype: str | None = None
-    compress: bool = False
-    force: bool = False
-    in_place: bool = False
 
 
 class Opened(NamedTuple):
@@ -59,74 +36,52 @@ class Opened(NamedTuple):
 
 
 class Session:
-    def __init__(self, command: str, settings: Settings, outputs: Mapping[str, str | tuple[str, ...] | None]) -> None:
-        if settings.device == "cuda":
-            raise Error("--device cuda: this version of tensorcli computes only on the CPU; leave the option out")
-        self.command, self.settings, self._started = command, settings, time.perf_counter()
-        self.threads, memory = (
-            settings.threads or machine.usable_cpus(),
-            settings.memory or machine.available_memory() // 2,
-        )
-        self._progress = Progress(ThreadRunner(self.threads, memory), command, shown=not settings.quiet)
-        self.workspace = Workspace(self._progress, memory, settings.scratch)
+    def __init__(self, call: Call, settings: Settings, engine: Engine) -> None:
+        self.command, self.settings, self._engine = call.command, settings, engine
+        self.workspace = engine.workspace
         self.planner = Planner(self.workspace)
         self.inputs = Inputs(self.workspace, ReadOptions(settings.raw, settings.header))
-        self.results = Results(
-            self.planner, WriteOptions(settings.force, settings.compress, settings.in_place), settings.as_json
-        )
+        self.results = Results(self.planner, settings)
         self.opened: list[Opened] = []
         self.facts: dict[str, Any] = {}
         self._dtype = settings.dtype and dtypes.named(settings.dtype)
-        self._typed_outputs = outputs
+        self._typed_outputs = call.outputs or {MAIN: "-"}
         self.outputs: dict[str, Output] = {}
         self._written: list[Written] | None = None
         self._warnings: list[str] = []
         self._subject = ""
 
     def __enter__(self) -> Self:
-        with suppress(OSError, ValueError):  # each input stays open, and `concat` may have thousands
-            resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         with ExitStack() as cleanup:
             cleanup.callback(self.inputs.close)
             cleanup.callback(self.results.close)
-            cleanup.callback(self._progress.close)
+            cleanup.callback(self._engine.progress.close)
             if not failure and self._written is not None:
                 self.finish_reading()
                 self.results.commit()
-        if not failure and self._written is not None:
-            self._report(self._written)
 
     def finish_reading(self) -> None:
         """Fail if an input turns out to be damaged. Nothing is committed or reported before this."""
         self.inputs.verify()
-        self._progress.close()
+        self._engine.progress.close()
 
     def declare_outputs(self, needs_sparse: bool = False) -> list[str]:
         """Refuse outputs that cannot be written, before any input is read. Gives their roles."""
-        typed: list[tuple[str, str]] = []
-        for role, given in self._typed_outputs.items():
-            if isinstance(given, tuple):
-                typed += map(_variable_and_address, given)
-            elif given is not None:
-                typed.append((role, given))
-        roles = [role for role, _ in typed]
-        # One variable may go to several outputs, so a repeat is told apart by its place.
-        by_role = {f"{role}={n}" if role in roles[:n] else role: text for n, (role, text) in enumerate(typed)}
-        self.outputs = self.results.declare(by_role or {MAIN: "-"}, self.settings.to, needs_sparse)
+        self.outputs = self.results.declare(self._typed_outputs, needs_sparse)
         if self._dtype and MAIN not in self.outputs and self.command not in ("eval", "csr-resize"):
             raise Error("--dtype casts the main result, which is not written; add -o, or leave --dtype out")
         return list(self.outputs)
 
     def container_output(self) -> Output:
         """The main output as it was typed, for a command that names the tensors in it."""
-        return self.results.parse({MAIN: str(self._typed_outputs[MAIN] or "-")}, self.settings.to, default="npz")[MAIN]
+        return parse_outputs(self._typed_outputs, self.settings, default="npz")[MAIN]
 
     def fresh_planner(self) -> Planner:
         """For work on one of many tensors, so that what it keeps between passes is let go afterwards."""
-        return Planner(Workspace(self._progress, self.workspace.memory, self.workspace.scratch_folder))
+        return Planner(self.workspace.fresh())
 
     def wants(self, role: str) -> bool:
         return role in self.outputs
@@ -148,7 +103,7 @@ class Session:
             return self.interpret(expression, addresses).result
         if len(addresses) != 1:
             several = f"Got {len(addresses)} inputs, and without -e there must be one."
-            raise click.UsageError(several if addresses else "Missing an input.", click.get_current_context())
+            raise click.UsageError(several if addresses else "Missing an input.", click.get_current_context(True))
         value = self.open(addresses[0])
         self._subject = self.opened[-1].address
         return value
@@ -168,8 +123,8 @@ class Session:
         sharing: dict[str, list[Opened]] = {}
         for opened in self.opened:
             sharing.setdefault(opened.label or opened.input.nickname, []).append(opened)
-        if len(self.opened) == 1:
-            sharing["x"] = self.opened
+        if len(self.opened) == 1 or self.settings.each:
+            sharing.setdefault("x", self.opened[:1])
         return {
             name: first.value
             if not others
@@ -216,21 +171,17 @@ class Session:
     def _shows_summary(self) -> bool:
         return not self.settings.quiet and not self.settings.as_json and not self.results.goes_down_a_pipe
 
-    def _report(self, written: list[Written]) -> None:
+    def report(self) -> summary.Report:
+        figures = self._engine.figures()
+        return summary.collect(self.command, self.opened, self._written or [], self.facts, self._warnings, figures)
+
+    def announce(self) -> None:
+        """After the commit, show what was written. A command that writes no tensor has printed its own report."""
+        if self._written is None:
+            return
         self.results.show_previews()
         if self._shows_summary() or self.settings.as_json:
-            seconds = time.perf_counter() - self._started
-            report = summary.collect(
-                self.command, self.opened, written, self.facts, self._warnings, self.threads, seconds
-            )
-            summary.show(report, self.settings.as_json)
+            summary.show(self.report(), self.settings.as_json)
         sys.stdout.flush()
         for message in self._warnings:
             complain("warning", message)
-
-
-def _variable_and_address(text: str) -> tuple[str, str]:
-    """`NAME=OUT`, unless the whole of it lies in a folder that exists, such as lr=0.1/."""
-    name, equals, address = text.partition("=")
-    in_folder = os.path.isdir(text.partition("/")[0]) and "/" in text
-    return (name, address) if equals and name.isidentifier() and not in_folder else (MAIN, text)

@@ -1,6 +1,6 @@
 """What a command read and wrote, as a table or as JSON."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import ceil, prod
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,10 @@ from tensorcli.core.sparse import Csr, Scattered, Sparse
 from tensorcli.core.tensor import Tensor
 
 if TYPE_CHECKING:
+    from rich.console import Console
+
     from tensorcli.cli.session import Opened
+    from tensorcli.cli.tables import Column
 
 Report = dict[str, Any]
 
@@ -32,22 +35,19 @@ def collect(
     written: Sequence[Written],
     facts: Mapping[str, Any],
     warnings: Sequence[str],
-    threads: int,
-    seconds: float,
+    figures: Mapping[str, Any],
 ) -> Report:
     inputs, outputs = [*map(_input, opened)], [*map(_output, written)]
     report: Report = {"command": command, "inputs": inputs, "outputs": outputs}
     main = next((output for output in outputs if "name" not in output), outputs[-1] if outputs else {})
     report |= {key: main[key] for key in ("value", "stored", "density") if key in main}
     report |= {name.replace(" ", "_").lower(): fact for name, fact in facts.items()}
-    moved = sum(tensor["bytes"] for tensor in inputs or outputs)
-    figures = {
-        "device": "cpu",
-        "threads": threads,
-        "seconds": round(seconds, 4),
-        "bytes_per_second": int(moved / seconds),
-    }
-    return report | {"warnings": list(warnings), **figures}
+    return report | {"warnings": list(warnings), **_with_speed(figures, inputs or outputs)}
+
+
+def _with_speed(figures: Mapping[str, Any], moved: Iterable[Report]) -> Report:
+    speed = int(sum(tensor["bytes"] for tensor in moved) / figures["seconds"])
+    return {**figures, "seconds": round(figures["seconds"], 4), "bytes_per_second": speed}
 
 
 def _input(opened: "Opened") -> Report:
@@ -76,21 +76,57 @@ def show(report: Report, as_json: bool) -> None:
     if as_json:
         print_json(report)
         return
-    from tensorcli.cli.tables import Column, print_table, terminal, text
+    from tensorcli.cli.tables import print_table, terminal, text
 
     console, command = terminal(stderr=True), report["command"]
-    columns = [Column(command, "dim"), Column("address", "cyan", key=True), Column("shape"), Column("dtype")]
-    columns += [
-        Column(name, right=True, splits=name == "min") for name in ("size", "value", "min", "max", "NaN", "Inf")
-    ]
     rows = [_row(command, side, tensor) for side in ("in", "out") for tensor in report[f"{side}puts"]]
-    print_table(console, columns, rows)
+    print_table(console, _columns(command), rows)
     for tensor in report["inputs"]:
         if "notes" in tensor:
             console.print(text(f"{tensor['address']}: {'; '.join(tensor['notes'])}", "yellow"))
     facts = [
         f"{name.replace('_', ' ').replace('nan', 'NaN')} {_fact_text(name, fact)}" for name, fact in _facts(report)
     ]
+    _print_footer(console, facts, report)
+
+
+def show_batch(command: str, reports: Sequence[Report], figures: Mapping[str, Any]) -> None:
+    """One row for each kind of output, however many files there were."""
+    from tensorcli.cli.tables import print_table, terminal
+
+    console, done = terminal(stderr=True), [report for report in reports if "outputs" in report]
+    kinds: dict[tuple[str, int], list[Report]] = {}
+    for side in ("in", "out"):
+        for report in done:
+            for place, tensor in enumerate(report[f"{side}puts"]):
+                kinds.setdefault((side, 0 if command == "convert" else place), []).append(tensor)
+    print_table(console, _columns(command), [_row(command, side, _together(own)) for (side, _), own in kinds.items()])
+    counts = {"done": len(done)} | {key: sum(key in report for report in reports) for key in ("skipped", "error")}
+    facts = [f"{count:,} {key.replace('error', 'failed')}" for key, count in counts.items() if count or key == "done"]
+    _print_footer(console, facts, _with_speed(figures, (tensor for report in done for tensor in report["inputs"])))
+
+
+def _together(tensors: Sequence[Report]) -> Report:
+    first, others = tensors[0], len(tensors) - 1
+    joint = {key: sum(tensor.get(key, 0) for tensor in tensors) for key in ("bytes", "nan", "inf")}
+    for key, extreme in (("min", min), ("max", max)):
+        joint[key] = extreme((tensor[key] for tensor in tensors if tensor.get(key) is not None), default=None)
+    alike = {key: first[key] if all(it[key] == first[key] for it in tensors) else "" for key in ("shape", "dtype")}
+    address = first["address"] + f" and {others:,} more" * bool(others and first["address"] != "-")
+    return {"address": address, "name": first.get("name", ""), **joint, **alike}
+
+
+def _columns(command: str) -> list["Column"]:
+    from tensorcli.cli.tables import Column
+
+    words = [Column(command, "dim"), Column("address", "cyan", key=True), Column("shape"), Column("dtype")]
+    figures = ("size", "value", "min", "max", "NaN", "Inf")
+    return words + [Column(name, right=True, splits=name == "min") for name in figures]
+
+
+def _print_footer(console: "Console", facts: Sequence[str], report: Report) -> None:
+    from tensorcli.cli.tables import text
+
     seconds = report["seconds"]
     speed = [
         f"{report['device']}, {counted(report['threads'], 'thread')}",
@@ -107,7 +143,7 @@ def _row(command: str, side: str, tensor: Report) -> dict[str, Any]:
     row = {
         command: text(f"{side:3} {tensor.get('name', '')}".rstrip(), "green" if side == "out" else "blue"),
         "address": f"standard {side}put" if tensor["address"] == "-" else tensor["address"],
-        "shape": shape_text(tensor["shape"]),
+        "shape": "" if tensor["shape"] == "" else shape_text(tensor["shape"]),
         "dtype": tensor["dtype"],
         "size": size_text(tensor["bytes"]),
     }

@@ -29,7 +29,7 @@ class NotNumeric(Error):
 
 
 def named(name: str) -> DType:
-    name = ALIASES.get(name, name)
+    name = ALIASES.get(name) or next((full for full in NUMPY_NAMES if np.dtype(full).str[1:] == name), name)
     if name in ML_NAMES:
         import ml_dtypes
 

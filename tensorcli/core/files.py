@@ -11,6 +11,15 @@ from typing import IO
 from tensorcli.core.errors import Named, about, size_text
 
 COPY_BYTES = 1 << 20
+TEMPORARY_PREFIX = ".tensorcli-"
+
+
+class OnlyHere(Exception):
+    """Another machine cannot read a pipe, or a file that has no name."""
+
+
+def temporary_name() -> str:
+    return f"{TEMPORARY_PREFIX}{os.urandom(8).hex()}.tmp"
 
 
 class Bytes(ABC):
@@ -108,10 +117,8 @@ class Stream(Bytes):
 
     def take(self, size: int) -> bytes:
         """The next `size` bytes, or fewer at the end."""
-        with about(self.name):
-            data = self.handle.read(size)
-        self.position += len(data)
-        return data
+        data = memoryview(bytearray(size))
+        return bytes(data[: self._fill(data)])
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
         if self.spooled:
@@ -120,18 +127,26 @@ class Stream(Bytes):
         if offset < self.position:
             raise AssertionError("a stream was read out of order")
         self._skip_to(offset)
+        if self._fill(buffer) < len(buffer):
+            raise self.cut_short()
+
+    def _fill(self, buffer: memoryview) -> int:
+        """One system call at a time: a signal that came between two would wait for as long as the writer does."""
+        filled = 0
         with about(self.name):
-            if self.handle.readinto(buffer) < len(buffer):
-                raise self.cut_short()
-        self.position += len(buffer)
+            while filled < len(buffer) and (count := self.handle.readinto1(buffer[filled:])):
+                filled += count
+        self.position += filled
+        return filled
 
     def spool(self, head: bytes = b"") -> File:
         """Copy the rest to a scratch file, at the same offsets. `head` is what was taken before."""
         if not self.spooled:
             file = self.scratch()
             file.write(head, 0)
-            while data := self.take(COPY_BYTES):
-                file.write(data, self.position - len(data))
+            buffer = memoryview(bytearray(COPY_BYTES))
+            while count := self._fill(buffer):
+                file.write(buffer[:count], self.position - count)
             file.name, self.spooled = self.name, file
             self.finish()
         return self.spooled

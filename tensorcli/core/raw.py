@@ -88,6 +88,8 @@ class Raw(Tensor):
 class RawFile(Raw, Sink):
     """A row-major tensor in a file, which workers write their own blocks into."""
 
+    travels = True
+
     def __init__(self, file: File, offset: int, shape: Shape, dtype: DType) -> None:
         super().__init__(file, offset, shape, dtype)
         self.file = file

@@ -63,6 +63,8 @@ class Sink(ABC):
 
     # Whether the blocks must be row-major slabs, in order.
     sequential = False
+    # Whether a copy on another machine can do the `write`.
+    travels = False
 
     @abstractmethod
     def write(self, region: Region, block: Array) -> Any:

@@ -1,19 +1,24 @@
 """What a command may use: a runner, a memory budget, and scratch space for what exceeds it."""
 
+import fcntl
 import os
+from collections.abc import Callable
+from contextlib import suppress
+from math import prod
+from weakref import finalize
 
 import numpy as np
 
+from tensorcli.core.device import CPU, Device
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error, about, size_text
-from tensorcli.core.files import File
+from tensorcli.core.files import TEMPORARY_PREFIX, File, temporary_name
 from tensorcli.core.passes import Runner
 from tensorcli.core.raw import Raw, RawFile
 from tensorcli.core.regions import Shape
-from tensorcli.core.tensor import Array, InMemory, Namespace, Tensor, as_bytes
+from tensorcli.core.tensor import Array, InMemory, Tensor, as_bytes
 
-# The widest array of a block. Larger ones leave the cache; smaller ones spend their time in Python.
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = CPU.block_bytes
 # What a task may take beyond the budget. With the interpreter, this stays under the promised 100 MB.
 SLACK_BYTES = 40 << 20
 
@@ -21,15 +26,29 @@ SLACK_BYTES = 40 << 20
 class Workspace:
     """Every size follows from `memory` and none from the thread count, so threads cannot change a result."""
 
-    def __init__(self, runner: Runner, memory: int, scratch: str | None = None) -> None:
+    def __init__(
+        self, runner: Runner, memory: int, scratch: str | None = None, device: Device = CPU, shared: bool = False
+    ) -> None:
+        """`shared` is for a runner on other machines: what passes leave for each other must then be in named files."""
         self.runner, self.memory, self.scratch_folder = runner, memory, scratch
-        self.xp: Namespace = np
-        self.block_bytes = max(1, min(BLOCK_BYTES, memory // 256))
+        self.device, self.shared = device, shared
+        self._removals: list[Callable[[], object]] = []
+        self.block_bytes = max(1, min(device.block_bytes, memory // 256))
         self.run_bytes = self.block_bytes // 16  # the shortest read or write worth a call
         self.tile_bytes = 8 * self.block_bytes  # a block that serves two storage orders, or spans a reduction
         self.lane_bytes = 16 * self.block_bytes  # a lane that is sorted whole
         self.chunk_bytes = 32 * self.block_bytes  # the decoded chunks that a task holds
         self._spare = 48 * self.block_bytes  # what is left for results kept between passes
+
+    def fresh(self) -> "Workspace":
+        """The same means, with none of the budget claimed."""
+        other = Workspace(self.runner, self.memory, self.scratch_folder, self.device, self.shared)
+        other._removals = self._removals
+        return other
+
+    def close(self) -> None:
+        for remove in self._removals:
+            remove()
 
     def require(self, nbytes: float, what: str) -> None:
         """Refuse work that cannot be split and does not fit."""
@@ -41,22 +60,30 @@ class Workspace:
 
     def claim(self, nbytes: int) -> bool:
         """Whether a result of this size may stay in memory."""
-        fits = nbytes <= self._spare
+        fits = nbytes <= self._spare and not self.shared
         self._spare -= nbytes * fits
         return fits
 
     def scratch(self) -> File:
-        """A file without a name, so that it is gone when the process is, however that ends."""
+        """Unless it is shared, the file has no name, so that it is gone when the process is, however that ends."""
         import tempfile
 
         folder = self.scratch_folder or tempfile.gettempdir()
         name = f"scratch space in {os.path.abspath(folder)} (--scratch moves it)"
         with about(name):
-            return File(tempfile.TemporaryFile(dir=folder, prefix=".tensorcli-", buffering=0), name)
+            if not self.shared:
+                return File(tempfile.TemporaryFile(dir=folder, prefix=TEMPORARY_PREFIX, buffering=0), name)
+            path = os.path.abspath(os.path.join(folder, temporary_name()))
+            fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+            file = File(os.fdopen(fd, "r+b", 0), name, path)
+            self._removals.append(finalize(file, os.unlink, path))
+            with suppress(OSError):
+                fcntl.flock(file.fd, fcntl.LOCK_SH)  # or another run would sweep it up as a killed one's
+            return file
 
     def store(self, shape: Shape, dtype: DType) -> InMemory | RawFile:
         """A tensor to write and then read."""
-        nbytes = int(np.prod(shape, dtype=object)) * dtype.itemsize
+        nbytes = prod(shape) * dtype.itemsize
         if self.claim(nbytes):
             return InMemory(np.empty(shape, dtype))
         file = self.scratch()

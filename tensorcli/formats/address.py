@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tensorcli.core.errors import Error, Named, suggestion
@@ -38,10 +39,15 @@ def input_address(text: str) -> Address:
     raise Named(f"{path}: is a folder; name a file in it")
 
 
+def possible_paths(text: str) -> Iterator[tuple[str, str]]:
+    """Each beginning of an address that may be its path, the longest first, with what follows it."""
+    for end in (len(text), *(mark.start() for mark in reversed(list(re.finditer(r"[:\[]", text))))):
+        yield text[:end], text[end:]
+
+
 def _existing(text: str) -> Address | None:
     """The longest beginning of `text` that is a file."""
-    for end in (len(text), *(mark.start() for mark in reversed(list(re.finditer(r"[:\[]", text))))):
-        path, rest = text[:end], text[end:]
+    for path, rest in possible_paths(text):
         if path == STANDARD_STREAM or (os.path.exists(path) and not (rest and os.path.isdir(path))):
             return Address(path, re.sub("^::?", "", rest), rest.startswith(":"))
     return None

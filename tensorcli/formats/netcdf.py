@@ -15,7 +15,7 @@ from tensorcli.core.passes import Pass
 from tensorcli.core.raw import Raw
 from tensorcli.core.regions import Grid, Region, grown, whole
 from tensorcli.core.tensor import Array, Tensor
-from tensorcli.core.workspace import BLOCK_BYTES, Workspace
+from tensorcli.core.workspace import Workspace
 from tensorcli.formats.adapters import Converted, without
 from tensorcli.formats.base import Reader, ReadOptions
 
@@ -59,10 +59,15 @@ class Decoded(Converted):
         self.has_missing = bool(factors or stored.dtype.kind == "f" or (marks and stored.dtype.itemsize < 8))
         super().__init__(stored, self._float if self.has_missing else self._integers)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return without(vars(self), ("_workspace",))
+
     def ready(self) -> Tensor:
         if not self.has_missing and self.size:
             unit = tuple(map(min, self.chunks or (1,) * len(self.shape), self.shape))
-            grid = Grid(whole(self.shape), grown(unit, self.shape, BLOCK_BYTES, reversed(range(len(unit)))))
+            grid = Grid(
+                whole(self.shape), grown(unit, self.shape, self._workspace.block_bytes, reversed(range(len(unit))))
+            )
             scan = Pass(self._any_missing, grid, len(grid), 3 * int(np.prod(grid.block)) * self.dtype.itemsize)
             with closing(self._workspace.runner.run(scan)) as found:
                 if any(found):

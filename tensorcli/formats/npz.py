@@ -60,6 +60,10 @@ class StoredMember(Bytes):
         if len(buffer) >= 1 << 16:
             self._checksums[offset] = len(buffer), isal_zlib.crc32(buffer)
 
+    def __getstate__(self) -> dict[str, Any]:
+        self._read = self.info.file_size  # another machine may read all of it, and will keep its checksums
+        return vars(self)
+
     def verify(self, header_bytes: int) -> None:
         """A small slice of a large member goes unchecked: that would mean reading all of it."""
         size, position, checksum = self.info.file_size, 0, 0

@@ -27,6 +27,7 @@ class WriteOptions(NamedTuple):
     force: bool = False
     compress: bool = False
     in_place: bool = False
+    sweep: bool = True  # whether to clear the folder of what killed runs left
 
 
 class Output(NamedTuple):
@@ -313,7 +314,7 @@ class Outputs:
             with signals.held(), suppress(FileExistsError):
                 os.mkdir(folder)
                 self._new_folders.append(folder)
-        elif folder not in self._swept:
+        elif self._options.sweep and folder not in self._swept:
             self._swept.add(folder)
             temporary.sweep(folder)
 

@@ -149,8 +149,16 @@ class SafetensorsWriter(Writer):
 
 
 class _Slot(Sink):
+    travels = True
+
     def __init__(self, writer: SafetensorsWriter, name: str, shape: Shape, dtype: DType) -> None:
         self._writer, self._name, self._shape, self._dtype = writer, name, shape, dtype
 
     def write(self, region: Region, block: Array) -> None:
-        RawFile(self._writer.file, self._writer.offsets()[self._name], self._shape, self._dtype).write(region, block)
+        RawFile(*self._place()).write(region, block)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RawFile, self._place()
+
+    def _place(self) -> tuple[File, int, Shape, DType]:
+        return self._writer.file, self._writer.offsets()[self._name], self._shape, self._dtype

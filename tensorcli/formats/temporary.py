@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from tensorcli.core import signals
-from tensorcli.core.files import File
+from tensorcli.core.files import TEMPORARY_PREFIX, File, temporary_name
 
-PREFIX = ".tensorcli-"
-LEFTOVER = re.compile(rf"{re.escape(PREFIX)}[0-9a-f]+\.(tmp|lock)")
+LEFTOVER = re.compile(rf"{re.escape(TEMPORARY_PREFIX)}[0-9a-f]+\.(tmp|lock)")
+HOLDER = "held"  # the file whose lock stands for that of a folder
 ACCESS_LIST = "system.posix_acl_access"
 
 
@@ -35,7 +35,7 @@ def _locked(path: str, flags: int, mode: int, lock: int) -> int:
 
 
 def temporary_path(target: str) -> str:
-    return os.path.join(os.path.dirname(target), f"{PREFIX}{os.urandom(8).hex()}.tmp")
+    return os.path.join(os.path.dirname(target), temporary_name())
 
 
 def create_temporary(path: str, target: str, name: str) -> File:
@@ -43,6 +43,21 @@ def create_temporary(path: str, target: str, name: str) -> File:
     # A shared lock is enough to ward off a sweep, and does not block readers once the file is renamed.
     fd = _locked(path, os.O_EXCL, 0o600 if os.path.exists(target) else 0o666, fcntl.LOCK_SH)
     return File(open(fd, "r+b", buffering=0), name, path)
+
+
+@contextmanager
+def folder_in(parent: str) -> Iterator[str]:
+    """A private folder that is removed with all it holds: at the end or, after a kill, by a later sweep."""
+    import shutil
+
+    path = os.path.join(parent, temporary_name())
+    try:
+        os.mkdir(path, 0o700)
+        with open(_locked(os.path.join(path, HOLDER), 0, 0o600, fcntl.LOCK_SH), "rb"):
+            yield path
+    finally:
+        with signals.held():
+            shutil.rmtree(path, ignore_errors=True)
 
 
 def copy_permissions(old: File, new: File) -> None:
@@ -65,7 +80,7 @@ def copy_permissions(old: File, new: File) -> None:
 def turn_to_change(target: str) -> Iterator[None]:
     """Wait until no other tensorcli is changing `target`."""
     folder, name = os.path.split(target)
-    path = os.path.join(folder, f"{PREFIX}{zlib.crc32(os.fsencode(name)):08x}.lock")
+    path = os.path.join(folder, f"{TEMPORARY_PREFIX}{zlib.crc32(os.fsencode(name)):08x}.lock")
     try:
         fd = _locked(path, 0, 0o666, fcntl.LOCK_EX)
     except BaseException:  # a signal may have come between making the file and locking it
@@ -100,7 +115,12 @@ def sweep(folder: str) -> None:
 
 
 def _remove_if_unlocked(path: str) -> None:
-    with suppress(OSError), open(path, "r+b") as file:
+    is_folder = os.path.isdir(path) and not os.path.islink(path)
+    with suppress(OSError), open(os.path.join(path, HOLDER) if is_folder else path, "r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
+        if is_folder:
+            import shutil
+
+            shutil.rmtree(path)
+        elif os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
             os.unlink(path)

@@ -34,7 +34,7 @@ def cast(xp: Namespace, block: Array, *, dtype: DType) -> Array:
         return block
     if dtypes.is_narrow(block.dtype) and block.dtype.name != "bfloat16" and block.size > 1024:
         # NumPy converts these bit by bit; a table is about three times as fast.
-        block = xp.asarray(_float32_table(block.dtype)).take(block.view(f"u{block.itemsize}"), mode="wrap")
+        block = xp.take(xp.asarray(_float32_table(block.dtype)), block.view(f"u{block.itemsize}"), mode="wrap")
     elif dtypes.is_ml(block.dtype):
         block = block.astype(xp.float32)
     if block.dtype.kind == "c" and dtype.kind not in "bc":
@@ -62,7 +62,8 @@ def lost_in_cast(xp: Namespace, source: Array, result: Array) -> Array:
     if dtypes.is_integer(target):
         least, greatest = dtypes.limits(target)
         if dtypes.is_integer(source.dtype):
-            return (source < least) | (source > greatest)
+            own_least, own_greatest = dtypes.limits(source.dtype)
+            return (source < max(least, own_least)) | (source > min(greatest, own_greatest))
         truncated = xp.trunc(source)
         return ~((truncated >= float(least)) & (truncated < float(greatest + 1)))  # both are powers of two
     result = widen(xp, result)
@@ -94,7 +95,7 @@ def wrapped(xp: Namespace, result: Array, estimate: Array) -> Array:
 def overflowed(xp: Namespace, result: Array, *operands: Array, name: str, bounds: Callable[..., Bounds]) -> Array:
     """Where the ufunc `name` wrapped. The block's own extremes nearly always rule that out."""
     least, greatest = dtypes.limits(result.dtype)
-    low, high = bounds(*((int(operand.min()), int(operand.max())) for operand in operands))
+    low, high = bounds(*((int(it.min()), int(it.max())) for it in operands)) if result.size else (0, 0)
     if least <= low and high <= greatest:
         return xp.zeros(result.shape, bool)
     floats = [operand.astype(xp.float64) for operand in operands]
@@ -147,4 +148,5 @@ def check(
         return block
     local = np.unravel_index(int(xp.broadcast_to(failed, block.shape).argmax()), block.shape)
     position = [axis[index] for axis, index in zip(region, local, strict=True)]
-    raise ElementError(cause, str(xp.broadcast_to(culprit, block.shape)[local]), context, position)
+    value = culprit.dtype.type(xp.broadcast_to(culprit, block.shape)[local].item())
+    raise ElementError(cause, str(value), context, position)

@@ -32,7 +32,7 @@ def order_keys(xp: Namespace, values: Array, descending: bool = False, nan_first
         flip = (least if kind == "u" else 0) ^ -descending
         return bits ^ flip if flip else bits
     keys = bits & greatest
-    nan = keys > _infinity_bits(values.dtype) if keys.max(initial=0) > _infinity_bits(values.dtype) else None
+    nan = keys > _infinity_bits(values.dtype) if keys.size and keys.max() > _infinity_bits(values.dtype) else None
     sign = bits >> (8 * values.itemsize - 1)
     keys ^= sign
     xp.subtract(*((sign, keys) if descending else (keys, sign)), out=keys)

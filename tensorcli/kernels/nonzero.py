@@ -14,6 +14,11 @@ def flat_positions(xp: Namespace, mask: Array) -> Array:
     return xp.flatnonzero(mask)[:count]
 
 
+def picked(xp: Namespace, block: Array, positions: Array) -> Array:
+    """The elements at row-major positions. Those are known to be in range, and wrapping is cheaper than checking."""
+    return xp.take(block.reshape(-1), positions, mode="wrap")
+
+
 def coordinates(xp: Namespace, positions: Array, *, shape: Shape, length: int) -> tuple[Array]:
     """A column of row-major positions in `shape`, as rows of coordinates."""
     rest = positions[:, 0]

@@ -180,7 +180,7 @@ class Extremum(Reducer):
         return values, index + (local + region[axes[0]].start) * stride
 
     def reduce_stack(self, xp: Namespace, stack: Array) -> State:
-        if dtypes.is_narrow(stack.dtype):
+        if dtypes.is_narrow(stack.dtype) or xp is not np:  # only NumPy promises that the first NaN wins
             return self._by_keys(xp, stack)
         if stack.dtype.kind == "c" and self.skip_nan:
             return self._complex_without_nan(xp, stack)

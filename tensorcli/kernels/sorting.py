@@ -5,7 +5,7 @@ from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error
 from tensorcli.core.tensor import Array, Namespace
 from tensorcli.kernels.keys import floats_from_keys, order_keys, signed
-from tensorcli.kernels.nonzero import flat_positions
+from tensorcli.kernels.nonzero import flat_positions, picked
 
 # Lane kernels take C-contiguous 2-D blocks, one lane to a row, and return a tuple of the same.
 
@@ -28,7 +28,7 @@ def gather(xp: Namespace, lanes: Array, order: Array) -> Array:
     """`take_along_axis` on rows, for indices known to be in range."""
     if len(lanes) > 1:
         order = order + xp.arange(0, lanes.size, lanes.shape[1])[:, None]
-    return lanes.reshape(-1).take(order, mode="wrap")
+    return picked(xp, lanes, order)
 
 
 def stable_order(xp: Namespace, keys: Array) -> Array:
@@ -83,7 +83,7 @@ def _order_of_least(xp: Namespace, keys: Array, count: int) -> Array:
         return stable_order(xp, keys)[:, :count]
     # Short rows are padded with what follows them, under a key that cannot win.
     slots = firsts[:-1, None] + xp.arange(width)
-    candidates = places.take(slots, mode="wrap")
+    candidates = picked(xp, places, slots)
     padded = xp.where(slots < firsts[1:, None], keys.reshape(-1).take(candidates), signed(keys.itemsize)[2])
     return gather(xp, candidates, stable_order(xp, padded)[:, :count]) - starts[:-1, None]
 
@@ -127,7 +127,7 @@ def check_range(least: int, greatest: int, length: int) -> None:
 def check_distinct(ordered: Array) -> None:
     repeats = ordered[..., 1:][ordered[..., 1:] == ordered[..., :-1]]
     if repeats.size:
-        raise Error(f"index {repeats[0]} repeats in a lane, so the indices do not come from a sort")
+        raise Error(f"index {int(repeats[0])} repeats in a lane, so the indices do not come from a sort")
 
 
 def unsort(xp: Namespace, values: Array, indices: Array, *, length: int) -> tuple[Array]:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorcli.core.regions import Shape
-from tensorcli.core.tensor import Array, Namespace
+from tensorcli.core.tensor import Array
 from tensorcli.kernels.elementwise import widen
 from tensorcli.plan import sparse
 from tensorcli.plan.graph import Node
 from tensorcli.plan.needs import Demands
 from tensorcli.plan.planner import Planner
-from tensorcli.plan.sweep import Blocks
+from tensorcli.plan.sweep import Blocks, Visit
 
 
 class Overview(NamedTuple):
@@ -42,7 +42,7 @@ def overview(planner: Planner, matrix: Node, most: Shape) -> Overview:
     if form := sparse.form_of(planner, [matrix]):
         _from_entries(form, edges, result)
         return result
-    for task in planner.sweep([matrix], partial(_shrink, edges), Demands()):
+    for task in planner.sweep([matrix], Visit(partial(_shrink, edges)), Demands()):
         for place, part in task:
             result.absorb(place, part)
     return result
@@ -54,7 +54,7 @@ def _finite_and_bad(block: Array) -> tuple[Array, Array]:
     return np.where(bad, np.nan, block) if bad.any() else block, bad
 
 
-def _shrink(edges: list[Array], xp: Namespace, blocks: Blocks) -> list[tuple[tuple[slice, ...], Overview]]:
+def _shrink(edges: list[Array], blocks: Blocks) -> list[tuple[tuple[slice, ...], Overview]]:
     shrunk = []
     for region, (block,) in blocks:
         finite, bad = _finite_and_bad(block)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorcli.core import dtypes
 from tensorcli.core.sparse import Entries
-from tensorcli.core.tensor import Array, Namespace
+from tensorcli.core.tensor import Array
 from tensorcli.expr import composite, reductions
 from tensorcli.expr.arithmetic import apply, compare, where
 from tensorcli.expr.value import Value, typed
@@ -18,7 +18,7 @@ from tensorcli.plan import graph, sparse
 from tensorcli.plan.graph import Reduce
 from tensorcli.plan.needs import Demands
 from tensorcli.plan.planner import Planner
-from tensorcli.plan.sweep import Blocks
+from tensorcli.plan.sweep import Blocks, Visit
 
 
 class Histogram(NamedTuple):
@@ -88,7 +88,7 @@ def _histogram(planner: Planner, finite: Value, low: Any, high: Any, bins: int) 
         if unstored := finite.node.size - sum(stored for _, stored in pieces):  # else zero may be out of range
             counts += count(form.fills[0]) * unstored
     else:
-        counts = sum(planner.sweep([finite.node], partial(_count_blocks, count), Demands()))
+        counts = sum(planner.sweep([finite.node], Visit(partial(_count_blocks, count)), Demands()))
     return Histogram(start, stop, counts, of_integers)
 
 
@@ -103,7 +103,7 @@ def _count(low: float, high: float, bins: int, block: Array) -> Array:
     return np.bincount(np.fmin(places, bins, out=places).astype(np.intp), minlength=bins + 1)[:bins]
 
 
-def _count_blocks(count: partial[Array], xp: Namespace, blocks: Blocks) -> Array:
+def _count_blocks(count: partial[Array], blocks: Blocks) -> Array:
     return sum(count(block) for _, (block,) in blocks)
 
 

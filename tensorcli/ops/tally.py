@@ -12,6 +12,8 @@ from tensorcli.kernels.elementwise import widen
 class Tally(Sink):
     """The minimum and maximum leave out NaN, and are None if nothing else is left or the values are complex."""
 
+    travels = True
+
     def __init__(self) -> None:
         self.minimum: Any = None
         self.maximum: Any = None

@@ -5,16 +5,16 @@ from contextlib import closing
 from functools import partial
 
 from tensorcli.core.dtypes import INT64
-from tensorcli.core.regions import Shape, flat_start
+from tensorcli.core.regions import Region, Shape, flat_start
 from tensorcli.core.sparse import Entries
 from tensorcli.core.tensor import Array, Namespace
 from tensorcli.core.workspace import Spool
-from tensorcli.kernels.nonzero import flat_positions
+from tensorcli.kernels.nonzero import flat_positions, picked
 from tensorcli.plan import sparse
 from tensorcli.plan.graph import Node, Source
 from tensorcli.plan.needs import Demands
 from tensorcli.plan.planner import Planner
-from tensorcli.plan.sweep import Blocks
+from tensorcli.plan.sweep import Visit, without_regions
 
 
 def compress(planner: Planner, mask: Node, columns: Sequence[Node | None], limit: int | None = None) -> list[Node]:
@@ -26,7 +26,7 @@ def compress(planner: Planner, mask: Node, columns: Sequence[Node | None], limit
         picking = form.run(partial(_pick_entries, mask.shape[-1], wants_positions))
     else:
         demands = Demands(ordered=True, result_bytes=sum(spool.dtype.itemsize for spool in spools))
-        picking = planner.sweep(nodes, partial(_pick, mask.shape, wants_positions), demands)
+        picking = planner.sweep(nodes, Visit(without_regions, partial(_pick, mask.shape, wants_positions)), demands)
     with closing(picking) as results:
         for pieces in (pieces for task in results for pieces in task):
             room = None if limit is None else limit - spools[0].length
@@ -37,14 +37,10 @@ def compress(planner: Planner, mask: Node, columns: Sequence[Node | None], limit
     return [Source(spool.tensor()) for spool in spools]
 
 
-def _pick(shape: Shape, wants_positions: list[bool], xp: Namespace, blocks: Blocks) -> list[list[Array]]:
-    picked = []
-    for region, (mask, *values) in blocks:
-        positions, origin = flat_positions(xp, mask), flat_start(region, shape)
-        picked.append(
-            [positions + origin if wanted else values.pop(0).reshape(-1).take(positions) for wanted in wants_positions]
-        )
-    return picked
+def _pick(shape: Shape, wants_positions: list[bool], xp: Namespace, region: Region, *blocks: Array) -> list[Array]:
+    mask, *values = blocks
+    positions, origin = flat_positions(xp, mask), flat_start(region, shape)
+    return [positions + origin if wanted else picked(xp, values.pop(0), positions) for wanted in wants_positions]
 
 
 def _pick_entries(width: int, wants_positions: list[bool], entries: Entries, blocks: list[Array]) -> list[list[Array]]:

@@ -7,6 +7,7 @@ from math import prod
 
 import numpy as np
 
+from tensorcli.core.device import CPU
 from tensorcli.core.regions import Region, Shape, checked_shape, overlap, replaced, shape_of
 from tensorcli.core.sparse import Scattered
 from tensorcli.core.tensor import Array, Tensor
@@ -34,7 +35,7 @@ class Joined(Tensor):
         self._edges = list(accumulate((node.shape[axis] for node in nodes), initial=0))
         planner.spool_streams(nodes)
         survey, nodes = planner.prepare(nodes), [planner.resolve(node) for node in nodes]
-        self._schedules = [Schedule(planner.workspace.xp, [node], planner.args_of) for node in nodes]
+        self._schedules = [Schedule([node], planner.args_of) for node in nodes]
         all_needs = [survey.needs[node] for node in nodes]
         if any(needs.chunk_weight for needs in all_needs):
             self.chunks = longest(needs.chunk for needs in all_needs)
@@ -48,7 +49,7 @@ class Joined(Tensor):
             _, inside = overlap(positions, edges[index], edges[index + 1])
             own = (*region[:axis], range(edges[index + 1] - edges[index])[inside], *region[axis + 1 :])
             if prod(shape_of(own)):
-                pieces += self._schedules[index].run(own, own, {})
+                pieces += self._schedules[index].run(CPU, own, own, {})
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis)
 
 

@@ -15,7 +15,7 @@ from tensorcli.plan.graph import Lanes, Node, Source
 from tensorcli.plan.needs import Demands
 from tensorcli.plan.schedule import along_lanes
 from tensorcli.plan.survey import SPLITTABLE, Survey
-from tensorcli.plan.sweep import Blocks
+from tensorcli.plan.sweep import Blocks, Visit
 
 if TYPE_CHECKING:
     from tensorcli.plan.planner import Planner
@@ -73,28 +73,34 @@ def _sorted_runs(
     shape = replaced(keys.shape, [axis], full_runs * kept + min(rest, kept))
     dtypes = [keys.dtype, payload.dtype if payload else INT64][: 1 + indices]
     stores = [planner.workspace.store(shape, dtype) for dtype in dtypes]
-    visit = partial(_write_runs, stores, axis, run, kept, descending)
+    visit = Visit(
+        partial(_write_runs, stores, axis, run, kept), partial(_sort_runs, axis, run, kept, descending, indices)
+    )
     whole = replaced((1,) * len(shape), [axis], min(run, keys.shape[axis]))
     for _ in planner.sweep([keys, payload] if payload else [keys], visit, Demands(), whole):
         pass
     return [Source(store) for store in stores]
 
 
-def _write_runs(
-    stores: Sequence[Sink], axis: int, run: int, kept: int, descending: bool, xp: Namespace, blocks: Blocks
-) -> None:
-    for region, (keys, *payload) in blocks:
-        for start in region[axis][::run]:
-            offset = start - region[axis].start
-            cut = (*[slice(None)] * axis, slice(offset, offset + run))
-            length = min(kept, keys[cut].shape[axis])
-            kernel = partial(sorting.sort, descending=descending, length=length, indices=len(stores) > 1)
-            values, *order = along_lanes(xp, kernel, axis, keys[cut])
-            carried = [xp.take_along_axis(payload[0][cut], at, axis) if payload else at + start for at in order]
-            first = start // run * kept
-            place = (*region[:axis], range(first, first + length), *region[axis + 1 :])
-            for store, block in zip(stores, [values, *carried], strict=True):
-                store.write(place, block)
+def _sort_runs(
+    axis: int, run: int, kept: int, descending: bool, indices: bool, xp: Namespace, region: Region, *blocks: Array
+) -> list[list[Array]]:
+    runs = []
+    for offset in range(0, len(region[axis]), run):
+        keys, *payload = (block[(*[slice(None)] * axis, slice(offset, offset + run))] for block in blocks)
+        kernel = partial(sorting.sort, descending=descending, length=min(kept, keys.shape[axis]), indices=indices)
+        values, *order = along_lanes(kernel, axis, xp, keys)
+        carried = [xp.take_along_axis(payload[0], at, axis) if payload else at + region[axis][offset] for at in order]
+        runs.append([values, *carried])
+    return runs
+
+
+def _write_runs(stores: Sequence[Sink], axis: int, run: int, kept: int, blocks: Blocks) -> None:
+    for region, runs in blocks:
+        for number, parts in enumerate(runs, region[axis].start // run):
+            places = range(number * kept, number * kept + parts[0].shape[axis])
+            for store, part in zip(stores, parts, strict=True):
+                store.write((*region[:axis], places, *region[axis + 1 :]), part)
 
 
 def _top(planner: "Planner", call: Lanes, segment: int, descending: bool) -> list[Node]:
@@ -127,7 +133,7 @@ def _unsort(planner: "Planner", values: Node, indices: Node, length: int) -> Nod
     step = max(1, planner.workspace.block_bytes // values.dtype.itemsize)
     by_index = sort_in_runs(planner, indices, values, descending=False, indices=True)
     written = 0  # in the current lane
-    for blocks in planner.sweep(by_index, _listed, Demands(ordered=True, result_bytes=8 + values.dtype.itemsize)):
+    for blocks in planner.sweep(by_index, Visit(list), Demands(ordered=True, result_bytes=8 + values.dtype.itemsize)):
         for region, (positions, elements) in blocks:
             for lane, local in zip(single_lanes(region), np.ndindex(positions.shape[:-1]), strict=True):
                 at, written = positions[local], written if region[-1].start else 0
@@ -143,26 +149,23 @@ def _unsort(planner: "Planner", values: Node, indices: Node, length: int) -> Nod
     return Source(store)
 
 
-def _listed(xp: Namespace, blocks: Blocks) -> list[tuple[Region, list[Array]]]:
-    return list(blocks)
-
-
 def _accumulate(planner: "Planner", call: Lanes, name: str) -> Node:
     """Workers total their own blocks; what came before each block is then added in order."""
-    axis, xp = call.axis, planner.workspace.xp
+    axis = call.axis
     carried: dict[Region, Array] = {}
     store = planner.workspace.store(call.shape, call.dtype)
-    visit = partial(_running_totals, axis, partial(sorting.accumulate, length=0, **dict[str, Any](call.options)))
+    kernel = partial(sorting.accumulate, length=0, **dict[str, Any](call.options))
+    visit = Visit(list, partial(_running_totals, axis, kernel))
     for blocks in planner.sweep(call.args, visit, Demands(result_bytes=call.dtype.itemsize, reduced=(axis,))):
         for region, totals in blocks:
             lanes = region[:axis] + region[axis + 1 :]
             if region[axis].start:
-                totals = getattr(xp, name)(carried.pop(lanes), totals)
+                totals = getattr(np, name)(carried.pop(lanes), totals)
             if region[axis].stop < call.length:
                 carried[lanes] = totals.take([-1], axis)
             store.write(region, totals)
     return Source(store)
 
 
-def _running_totals(axis: int, kernel: graph.Kernel, xp: Namespace, blocks: Blocks) -> list[tuple[Region, Array]]:
-    return [(region, along_lanes(xp, kernel, axis, block)[0]) for region, (block,) in blocks]
+def _running_totals(axis: int, kernel: graph.Kernel, xp: Namespace, region: Region, block: Array) -> Array:
+    return along_lanes(kernel, axis, xp, block)[0]

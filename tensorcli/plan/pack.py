@@ -8,17 +8,17 @@ import numpy as np
 
 from tensorcli.core.dtypes import INT32, INT64, DType
 from tensorcli.core.passes import Result
-from tensorcli.core.regions import Shape, flat_start
+from tensorcli.core.regions import Region, Shape, flat_start
 from tensorcli.core.sparse import INDEX_STEP, Csr, Entries, Member
 from tensorcli.core.tensor import Array, Namespace
 from tensorcli.core.workspace import Spool, Workspace
 from tensorcli.kernels.elementwise import is_nonzero
-from tensorcli.kernels.nonzero import flat_positions
+from tensorcli.kernels.nonzero import flat_positions, picked
 from tensorcli.plan import sparse
 from tensorcli.plan.graph import Node
 from tensorcli.plan.needs import Demands
 from tensorcli.plan.planner import Planner
-from tensorcli.plan.sweep import Blocks
+from tensorcli.plan.sweep import Blocks, Visit
 
 
 def pack(workspace: Workspace, shape: Shape, dtype: DType, pieces: Iterable[Entries]) -> Csr:
@@ -51,7 +51,8 @@ def entries_of(planner: Planner, node: Node, keep_zeros: bool, then: Callable[[E
         yield from form.run(partial(_stored_entries, keep_zeros, then))
         return
     demands = Demands(ordered=True, result_bytes=4 + node.dtype.itemsize)
-    for task in planner.sweep([node], partial(_nonzero_entries, node.shape, then), demands):
+    visit = Visit(partial(_as_entries, node.shape, then), partial(_nonzero, node.shape[-1]))
+    for task in planner.sweep([node], visit, demands):
         yield from task
 
 
@@ -62,14 +63,17 @@ def _stored_entries(
     return then(entries if keep_zeros else entries.filtered(is_nonzero(np, entries.values)))
 
 
-def _nonzero_entries(shape: Shape, then: Callable[[Entries], Result], xp: Namespace, blocks: Blocks) -> list[Result]:
-    pieces = []
-    for region, (block,) in blocks:
-        width, first_row = block.shape[-1], flat_start(region[:-1], shape[:-1])
-        positions = flat_positions(xp, is_nonzero(xp, block))
-        pointers = xp.searchsorted(positions, xp.arange(0, block.size + 1, width))
-        cols = positions.astype(xp.int32 if shape[-1] < 2**31 else xp.int64)
-        cols -= cols // width * width - region[-1].start
-        rows = xp.arange(first_row, first_row + len(pointers) - 1)
-        pieces.append(then(Entries(rows, pointers, cols, block.reshape(-1).take(positions, mode="wrap"))))
-    return pieces
+def _nonzero(full_width: int, xp: Namespace, region: Region, block: Array) -> tuple[Array, Array, Array]:
+    """A block's row pointers, columns and values."""
+    width, positions = block.shape[-1], flat_positions(xp, is_nonzero(xp, block))
+    pointers = xp.searchsorted(positions, xp.arange(0, block.size + 1, width))
+    cols = positions.astype(xp.int32 if full_width < 2**31 else xp.int64)
+    cols -= cols // width * width - region[-1].start
+    return pointers, cols, picked(xp, block, positions)
+
+
+def _as_entries(shape: Shape, then: Callable[[Entries], Result], blocks: Blocks) -> list[Result]:
+    return [
+        then(Entries(np.arange(len(pointers) - 1) + flat_start(region[:-1], shape[:-1]), pointers, cols, values))
+        for region, (pointers, cols, values) in blocks
+    ]

@@ -1,6 +1,6 @@
 """Run a graph in rounds. Each round is one pass that serves every job that is ready on the same grid."""
 
-from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from collections.abc import Collection, Generator, Iterable, Sequence
 from contextlib import closing
 from functools import partial
 from typing import NamedTuple
@@ -10,15 +10,15 @@ import numpy as np
 from tensorcli.core.passes import Result
 from tensorcli.core.regions import Shape
 from tensorcli.core.sparse import Scattered
-from tensorcli.core.tensor import Array, InMemory, Namespace, Sink
+from tensorcli.core.tensor import Array, InMemory, Sink
 from tensorcli.core.workspace import Workspace
 from tensorcli.plan import graph
 from tensorcli.plan.graph import Lanes, Node, Reduce, Reshape, Source, walk
-from tensorcli.plan.jobs import Fold, Job, Write, visit_all
+from tensorcli.plan.jobs import Fold, Job, Write, compute_all, visit_all
 from tensorcli.plan.needs import Demands, Needs, choose_blocking, combined, no_needs, run_shape
 from tensorcli.plan.schedule import Schedule
 from tensorcli.plan.survey import Survey
-from tensorcli.plan.sweep import Blocks, make_pass, spool_unless_in_order
+from tensorcli.plan.sweep import Visit, make_pass, spool_unless_in_order
 
 
 class Goal(NamedTuple):
@@ -63,7 +63,7 @@ class Planner:
         return [result.array for result in results]
 
     def sweep(
-        self, nodes: Sequence[Node], visit: Callable[[Namespace, Blocks], Result], demands: Demands, whole: Shape = ()
+        self, nodes: Sequence[Node], visit: Visit[Result], demands: Demands, whole: Shape = ()
     ) -> Generator[Result, None, None]:
         """Visit the blocks of nodes of one shape. The blocks are at least `whole`."""
         if nodes[0].size:
@@ -165,26 +165,30 @@ class Planner:
                 stores = [workspace.store(part.shape, part.dtype) for part in parts]
                 computed.update(zip(parts, map(Source, stores), strict=True))
                 sinks = tuple(stores)
-            jobs.append(Fold(node, sinks) if isinstance(node, Reduce) else Write(node, sinks))
+            jobs.append(Fold(node, sinks) if isinstance(node, Reduce) else Write(sinks))
         if self._open_bytes(group, ordered=True) > workspace.chunk_bytes:
             self.spool_streams(nodes)
         least = no_needs(nodes[0].shape, 1)
         if written := [goal.node.dtype.itemsize for goal in group if not goal.folds]:
             least = least._replace(run=run_shape(workspace, nodes[0].shape, min(written)))
-        with closing(self._pass(nodes, partial(visit_all, jobs), self._demands(group), least)) as results:
-            for all_notes in results:
-                for job, notes in zip(jobs, all_notes, strict=True):
-                    job.collect(workspace.xp, notes)
+        self._do(jobs, nodes, self._demands(group), least)
         self._replacements.update(computed)
 
+    def _do(self, jobs: Sequence[Job], nodes: Sequence[Node], demands: Demands, least: Needs) -> None:
+        visit = Visit(partial(visit_all, jobs), partial(compute_all, jobs))
+        with closing(self._pass(nodes, visit, demands, least)) as results:
+            for all_notes in results:
+                for job, notes in zip(jobs, all_notes, strict=True):
+                    job.collect(notes)
+
     def _pass(
-        self, nodes: Sequence[Node], visit: Callable[[Namespace, Blocks], Result], demands: Demands, least: Needs
+        self, nodes: Sequence[Node], visit: Visit[Result], demands: Demands, least: Needs
     ) -> Generator[Result, None, None]:
         workspace, shape = self.workspace, nodes[0].shape
         survey, nodes = self.prepare(nodes), [self.resolve(node) for node in nodes]
         needs = combined([least, *(survey.needs[node] for node in nodes)])
         spanned = [axis for axis, length in enumerate(shape) if needs.whole[axis] == length]
-        schedule = Schedule(workspace.xp, nodes, self.args_of, spanned)
+        schedule = Schedule(nodes, self.args_of, spanned)
         if schedule.most_live > 16 and not needs.costly:
             needs = needs._replace(weight=needs.weight * schedule.most_live / 16)
         if any(tensor.stream for tensor, _ in schedule.reads.values()):
@@ -208,9 +212,8 @@ class Planner:
         """Decode each chunk once into scratch, with the axes in the order that makes the longest writes."""
         order = sorted(range(len(chunks)), key=lambda axis: (chunks[axis] >= source.shape[axis], chunks[axis]))
         turned = graph.transpose(source, order)
-        job = Write(turned, [store := self.workspace.store(turned.shape, turned.dtype)])
-        for _ in self._pass([turned], partial(visit_all, [job]), Demands(), no_needs(turned.shape, 1)):
-            pass
+        store = self.workspace.store(turned.shape, turned.dtype)
+        self._do([Write([store])], [turned], Demands(), no_needs(turned.shape, 1))
         self._replacements[source] = graph.transpose(Source(store), map(order.index, range(len(order))))
 
     def _rework(self, barrier: Node, survey: Survey) -> None:

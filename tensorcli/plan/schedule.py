@@ -5,6 +5,9 @@ from functools import partial
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
+from tensorcli.core.device import Device
 from tensorcli.core.dtypes import DType
 from tensorcli.core.regions import Region, Shape, as_slice, shape_of
 from tensorcli.core.tensor import Array, Namespace, Tensor
@@ -15,81 +18,69 @@ from tensorcli.plan.graph import Call, Constant, Kernel, Lanes, Map, Node, Part,
 # them; or None, if every block needs them all.
 Window: TypeAlias = tuple[tuple[int | None, range], ...]
 Use: TypeAlias = tuple[Node, Window]
+ArgsOf: TypeAlias = Callable[[Node], list[Node]]
 
 
 class Step(NamedTuple):
-    function: Callable[..., Any]
+    function: Callable[..., Any]  # of the namespace, and the results of the inputs
     inputs: tuple[int, ...] = ()  # the earlier steps whose results it takes
     window: Window | None = None  # if it is to be told its region
 
 
 class Schedule:
-    def __init__(
-        self, xp: Namespace, roots: Sequence[Node], args_of: Callable[[Node], list[Node]], spanned: Sequence[int] = ()
-    ) -> None:
+    def __init__(self, roots: Sequence[Node], args_of: ArgsOf, spanned: Sequence[int] = ()) -> None:
         """Every block covers all of the `spanned` axes, so a lane kernel and its neighbours share their reads."""
-        self.xp, self.args_of = xp, args_of
         self.steps: list[Step] = []
         self.reads: dict[int, tuple[Tensor, Window]] = {}
-        shape = roots[0].shape
+        shape, uses = roots[0].shape, partial(_uses, args_of)
         window = _spanning(_window(enumerate(map(range, shape))), spanned, shape)
         slots: dict[Use, int] = {}
         # The deepest argument goes first, so that few finished ones are held meanwhile.
-        for use in walk([(root, window) for root in roots], lambda use: sorted(self._uses(use), key=_deepest_first)):
+        for use in walk([(root, window) for root in roots], lambda use: sorted(uses(use), key=_deepest_first)):
             slots[use] = len(self.steps)
-            self.steps.append(self._step(*use, inputs=tuple(slots[arg] for arg in self._uses(use))))
+            args = uses(use)
+            self.steps.append(self._step(*use, args, tuple(slots[arg] for arg in args)))
         self.results = [slots[root, window] for root in roots]
-        self._plan_lifetimes([node for node, _ in slots])
+        nodes = [node for node, _ in slots]
+        self._kinds = {(node.dtype, _function_name(node)) for node in nodes}
+        self._plan_lifetimes(nodes)
 
-    def run(self, region: Region, tile: Region, held: Mapping[int, Array]) -> list[Array]:
+    def runs_on(self, device: Device) -> bool:
+        return all(device.offers(*kind) for kind in self._kinds)
+
+    def run(self, device: Device, region: Region, tile: Region, held: Mapping[int, Array]) -> list[Array]:
         """The roots' blocks at `region`. `held` has the reads that were made for the whole `tile` around it."""
         values: list[Any] = [None] * len(self.steps)
         for slot, (function, inputs, window) in enumerate(self.steps):
             args = [values[index] for index in inputs]
             if slot in held:
-                values[slot] = held[slot][_within(self.reads[slot][1], region, tile)]
+                value = held[slot][_within(self.reads[slot][1], region, tile)]
             elif window is not None:
-                values[slot] = function(*args, region=place(window, region))
+                value = function(device.xp, *args, region=place(window, region))
             elif slot in self._reused:
-                values[slot] = function(*args, out=values[self._reused[slot]])
+                value = function(device.xp, *args, out=values[self._reused[slot]])
             else:
-                values[slot] = function(*args)
+                value = function(device.xp, *args)
+            values[slot] = value if inputs else device.upload(value)
             for index in self._released[slot]:
                 values[index] = None
         return [values[index] for index in self.results]
 
     def read(self, slot: int, region: Region) -> Array:
         tensor, window = self.reads[slot]
-        return _read(tensor, region=place(window, region))
+        return _read(tensor, np, region=place(window, region))
 
-    def _uses(self, use: Use) -> list[Use]:
-        node, window = use
-        args = self.args_of(node) if node.size else []
-        match node:
-            case View() if args:
-                inner: list[tuple[int | None, range]] = [(None, positions) for positions in node.region]
-                for axis, (followed, positions) in zip(node.axes, window, strict=True):
-                    if axis is not None:
-                        inner[axis] = followed, node.region[axis][as_slice(positions)]
-                return [(args[0], _window(inner))]
-            case Part():
-                return [(call, _spanning(window, node.call.axes, call.shape)) for call in args]
-            case Call():
-                return [(arg, _spanning(window, node.axes, arg.shape)) for arg in args]
-        return [(arg, _broadcast(window, arg.shape)) for arg in args]
-
-    def _step(self, node: Node, window: Window, inputs: tuple[int, ...]) -> Step:
-        xp = self.xp
+    def _step(self, node: Node, window: Window, uses: list[Use], inputs: tuple[int, ...]) -> Step:
         match node:
             case _ if node.size == 0:
-                return Step(partial(_empty, xp, node.dtype), window=window)
+                return Step(partial(_empty, node.dtype), window=window)
             case Source():
                 self.reads[len(self.steps)] = node.tensor, window
                 return Step(partial(_read, node.tensor), window=window)
             case Constant():
-                return Step(partial(xp.asarray, node.value))
+                return Step(partial(_constant, node.value))
             case Map():
-                return Step(partial(node.kernel, xp, **dict(node.options)), inputs, window if node.located else None)
+                return Step(partial(node.kernel, **dict(node.options)), inputs, window if node.located else None)
             case View():
                 kept = [axis for axis in node.axes if axis is not None]
                 dropped = [axis for axis in range(len(node.region)) if axis not in kept]
@@ -98,11 +89,11 @@ class Schedule:
             case Part():
                 return Step(partial(_pick, node.index, node.call.axes), inputs, window)
             case Reduce():
-                (arg, inner), *_ = self._uses((node, window))
-                return Step(partial(node.reducer.reduce, xp, axes=node.axes, shape=arg.shape), inputs, inner)
+                ((arg, inner),) = uses
+                return Step(partial(node.reducer.reduce, axes=node.axes, shape=arg.shape), inputs, inner)
         assert isinstance(node, Lanes)
         kernel = partial(node.kernel, length=node.length, **dict(node.options))
-        return Step(partial(along_lanes, xp, kernel, node.axis), inputs)
+        return Step(partial(along_lanes, kernel, node.axis), inputs)
 
     def _plan_lifetimes(self, nodes: list[Node]) -> None:
         """Drop each array after its last use, and let a ufunc overwrite one that nothing else refers to."""
@@ -130,12 +121,34 @@ def place(window: Window, region: Region) -> Region:
     return tuple(positions if axis is None else positions[as_slice(region[axis])] for axis, positions in window)
 
 
-def along_lanes(xp: Namespace, kernel: Kernel, axis: int, *blocks: Array) -> tuple[Array, ...]:
+def along_lanes(kernel: Kernel, axis: int, xp: Namespace, *blocks: Array) -> tuple[Array, ...]:
     """Run a lane kernel, which takes and gives one lane to a row, along any axis."""
     moved = [xp.ascontiguousarray(block.swapaxes(axis, -1)) for block in blocks]
     outer = moved[0].shape[:-1]
     results = kernel(xp, *(block.reshape(prod(outer), block.shape[-1]) for block in moved))
     return tuple(result.reshape(*outer, result.shape[-1]).swapaxes(axis, -1) for result in results)
+
+
+def _uses(args_of: ArgsOf, use: Use) -> list[Use]:
+    """The part of each argument that a part of a node needs."""
+    node, window = use
+    args = args_of(node) if node.size else []
+    match node:
+        case View() if args:
+            inner: list[tuple[int | None, range]] = [(None, positions) for positions in node.region]
+            for axis, (followed, positions) in zip(node.axes, window, strict=True):
+                if axis is not None:
+                    inner[axis] = followed, node.region[axis][as_slice(positions)]
+            return [(args[0], _window(inner))]
+        case Part():
+            return [(call, _spanning(window, node.call.axes, call.shape)) for call in args]
+        case Call():
+            return [(arg, _spanning(window, node.axes, arg.shape)) for arg in args]
+    return [(arg, _broadcast(window, arg.shape)) for arg in args]
+
+
+def _function_name(node: Node) -> str:
+    return str(dict(node.options).get("name", node.kernel.__name__)) if isinstance(node, Map) else ""
 
 
 def _deepest_first(use: Use) -> int:
@@ -163,21 +176,25 @@ def _within(window: Window, region: Region, tile: Region) -> tuple[Any, ...]:
     return (*(slice(None) if axis is None else inside[axis] for axis, _ in window), ...)
 
 
-def _read(tensor: Tensor, *, region: Region) -> Array:
+def _read(tensor: Tensor, xp: Namespace, *, region: Region) -> Array:
     if all(positions.step > 0 for positions in region):
         return tensor.read(region)
     flips = tuple(slice(None, None, 1 if positions.step > 0 else -1) for positions in region)
     return tensor.read(tuple(positions[flip] for positions, flip in zip(region, flips, strict=True)))[flips]
 
 
-def _empty(xp: Namespace, dtype: DType, *, region: Region) -> Array:
-    return xp.empty(shape_of(region), dtype)
+def _empty(dtype: DType, xp: Namespace, *, region: Region) -> Array:
+    return np.empty(shape_of(region), dtype)
 
 
-def _rearrange(order: list[int], index: tuple[Any, ...], block: Array) -> Array:
+def _constant(value: Array, xp: Namespace) -> Array:
+    return value
+
+
+def _rearrange(order: list[int], index: tuple[Any, ...], xp: Namespace, block: Array) -> Array:
     return block.transpose(order)[index]
 
 
-def _pick(index: int, axes: Sequence[int], results: tuple[Array, ...], *, region: Region) -> Array:
+def _pick(index: int, axes: Sequence[int], xp: Namespace, results: tuple[Array, ...], *, region: Region) -> Array:
     cut = (as_slice(positions) if axis in axes else slice(None) for axis, positions in enumerate(region))
     return results[index][(*cut, ...)]

@@ -70,13 +70,21 @@ class Form(NamedTuple):
         spans = list(stored.spans(self.rows, entries)) if stored.size else []
         task_bytes = ENTRY_BYTES * max(map(stored.count, spans), default=0)
         self.workspace.require(task_bytes, f"one row of {stored.name}")
-        return self.workspace.runner.run(Pass(partial(self._task, visit), spans, len(spans), task_bytes))
+        kernel = partial(_visit_span, stored, self.steps, self.functions, visit)
+        return self.workspace.runner.run(Pass(kernel, spans, len(spans), task_bytes))
 
-    def _task(self, visit: Callable[[Entries, list[Array]], Result], span: range) -> Result:
-        entries = self.stored.entries(span)
-        for step in self.steps:
-            entries = step(entries)
-        return visit(entries, self.functions.of_entries(entries))
+
+def _visit_span(
+    stored: Sparse,
+    steps: Sequence[Callable[[Entries], Entries]],
+    functions: Functions,
+    visit: Callable[[Entries, list[Array]], Result],
+    span: range,
+) -> Result:
+    entries = stored.entries(span)
+    for step in steps:
+        entries = step(entries)
+    return visit(entries, functions.of_entries(entries))
 
 
 def with_values(entries: Entries, blocks: list[Array]) -> Entries:

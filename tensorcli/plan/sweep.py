@@ -1,12 +1,13 @@
-"""One pass over a grid: read each tile, run the schedule on its blocks, and hand them to a visitor."""
+"""One pass over a grid: read each tile, run the schedule on its blocks, and hand them to a `Visit`."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from math import prod
-from typing import TypeAlias
+from typing import Any, Generic, NamedTuple, TypeAlias
 
+from tensorcli.core.device import CPU, Device
 from tensorcli.core.passes import Pass, Result
 from tensorcli.core.regions import Grid, Region, Shape, whole
 from tensorcli.core.tensor import Array, Namespace
@@ -14,13 +15,28 @@ from tensorcli.core.workspace import Workspace
 from tensorcli.plan.needs import Blocking, Demands, Needs
 from tensorcli.plan.schedule import Schedule
 
-Blocks: TypeAlias = Iterator[tuple[Region, list[Array]]]
+Blocks: TypeAlias = Iterator[tuple[Region, Any]]
 Task: TypeAlias = list[tuple[Region, dict[int, Array]]]  # tiles, each with what was read for it from pipes
 
 # Blocks to a task, where the results are small: fewer hand-overs between threads.
 BATCH = 8
 # Arrays that a kernel makes besides its result. Sorting with indices is the hungriest.
 KERNEL_ARRAYS = 3
+
+
+def _unchanged(xp: Namespace, region: Region, *blocks: Array) -> tuple[Array, ...]:
+    return blocks
+
+
+def without_regions(blocks: Blocks) -> list[Any]:
+    return [computed for _, computed in blocks]
+
+
+class Visit(NamedTuple, Generic[Result]):
+    """What a task does with its blocks. `on_host` gets each one's region, with what `on_device` made of it."""
+
+    on_host: Callable[[Blocks], Result]
+    on_device: Callable[..., Any] = _unchanged
 
 
 def make_pass(
@@ -30,7 +46,7 @@ def make_pass(
     needs: Needs,
     demands: Demands,
     blocking: Blocking,
-    visit: Callable[[Namespace, Blocks], Result],
+    visit: Visit[Result],
 ) -> Pass[Result]:
     block, tile = blocking
     order = () if demands.ordered else tuple(sorted(range(len(shape)), key=lambda axis: axis in demands.reduced))
@@ -52,20 +68,24 @@ def make_pass(
     waiting = 2 * (prod(tile) * demands.result_bytes + tile_bytes * len(piped))
     workspace.require(decoding, "decoding one chunk")
     workspace.require(computing, "one lane")
-    kernel = partial(_run_task, schedule, block, chunked, visit)
+    device = workspace.device if schedule.runs_on(workspace.device) else CPU
+    kernel = partial(_run_task, device, schedule, block, chunked, visit)
     return Pass(kernel, tasks(), -(-len(grid) // batch), int(decoding + computing + waiting))
 
 
 def _run_task(
-    schedule: Schedule, block: Shape, chunked: list[int], visit: Callable[[Namespace, Blocks], Result], task: Task
+    device: Device, schedule: Schedule, block: Shape, chunked: list[int], visit: Visit[Result], task: Task
 ) -> Result:
+    def compute(region: Region, tile: Region, held: dict[int, Array], device: Device) -> Any:
+        return visit.on_device(device.xp, region, *schedule.run(device, region, tile, held))
+
     def blocks() -> Blocks:
         for tile, piped in task:
             held = piped | {slot: schedule.read(slot, tile) for slot in chunked}
             for region in Grid(tile, block):
-                yield region, schedule.run(region, tile, held)
+                yield region, device.compute(partial(compute, region, tile, held))
 
-    return visit(schedule.xp, blocks())
+    return visit.on_host(blocks())
 
 
 def spool_unless_in_order(schedule: Schedule, shape: Shape, tile: Shape) -> None:

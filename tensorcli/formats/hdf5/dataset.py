@@ -1,8 +1,10 @@
 """An HDF5 dataset as a Tensor, read in the fastest way that its storage allows."""
 
+import copyreg
 import os
 from itertools import product
 from math import prod
+from typing import Any
 
 import h5py
 import numpy as np
@@ -10,12 +12,12 @@ import numpy as np
 from tensorcli.core import dtypes
 from tensorcli.core.dtypes import BOOL, DType, NotNumeric
 from tensorcli.core.errors import Error, about, listing
-from tensorcli.core.files import File
+from tensorcli.core.files import File, OnlyHere
 from tensorcli.core.raw import Raw
 from tensorcli.core.regions import Region, as_index, checked_shape, overlap, shape_of
 from tensorcli.core.tensor import Array, Tensor
 from tensorcli.formats.hdf5 import codec
-from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, translated
+from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, open_file, translated
 from tensorcli.formats.hdf5.virtual import require_sources
 from tensorcli.formats.npy import fields_of
 
@@ -57,11 +59,7 @@ def open_dataset(dataset: h5py.Dataset, field: str, file: File, name: str) -> Te
         raise NotNumeric("has a null dataspace: no shape and no values")
     if field or not is_complex(stored):
         _require_numbers(fields_of(stored)[field][0].base if field else stored.base)
-    filters = filters_of(dataset)
-    require_filters(filters)
-    if dataset.is_virtual:
-        for source in require_sources(dataset):
-            require_filters(filters_of(source))
+    filters = _readable_filters(dataset)
     # Bytes can be taken as they lie only if the type is the plain one: not bfloat16, VAX or 12 bits in 16.
     plain = stored.kind in "biufc" and dataset.id.get_type() == h5py.h5t.py_create(stored, logical=True)
     has_large_chunks = dataset.chunks and prod(dataset.chunks) * stored.itemsize >= SMALL_CHUNK_BYTES
@@ -72,6 +70,12 @@ def open_dataset(dataset: h5py.Dataset, field: str, file: File, name: str) -> Te
     if offset is not None and dataset.id.get_storage_size() == dataset.nbytes > 0:
         return Raw(_file_of(dataset, file), offset, checked_shape(dataset.shape), stored)
     return ByLibrary(dataset, name, field)
+
+
+def _readable_filters(dataset: h5py.Dataset) -> dict[int, str]:
+    for stored in (dataset, *(require_sources(dataset) if dataset.is_virtual else ())):
+        require_filters(filters_of(stored))
+    return filters_of(dataset)
 
 
 def _require_numbers(dtype: DType) -> None:
@@ -97,12 +101,28 @@ def require_filters(filters: dict[int, str]) -> None:
 
 def _file_of(dataset: h5py.Dataset, file: File) -> File:
     """The file that holds a dataset's bytes: ours, unless a link led elsewhere or the path was replaced since."""
+    own = _own_file(dataset) if dataset.file.driver == "sec2" else file
+    return file if os.path.samestat(os.fstat(own.fd), os.fstat(file.fd)) else own
+
+
+def _own_file(dataset: h5py.Dataset) -> File:
+    fd, path = os.dup(dataset.file.id.get_vfd_handle()), dataset.file.filename
+    return File(open(fd, "rb", buffering=0), path, path)
+
+
+def _by_address(dataset: h5py.Dataset) -> tuple[Any, ...]:
+    """A dataset goes to another machine as its file and its name."""
     if dataset.file.driver != "sec2":
-        return file
-    fd = dataset.file.id.get_vfd_handle()
-    if os.path.samestat(os.fstat(fd), os.fstat(file.fd)):
-        return file
-    return File(open(os.dup(fd), "rb", buffering=0), dataset.file.filename)
+        raise OnlyHere
+    return _reopened, (_own_file(dataset), dataset.name)
+
+
+def _reopened(file: File, name: str) -> h5py.Dataset:
+    _readable_filters(dataset := open_file(file, "r")[name])
+    return dataset
+
+
+copyreg.pickle(h5py.Dataset, _by_address)
 
 
 class ByLibrary(Tensor):

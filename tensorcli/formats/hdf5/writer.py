@@ -134,8 +134,10 @@ class Hdf5Writer(Writer):
                 root.copy(new[name], name)
                 if is_anndata(root):
                     anndata_rules.mark(root, name)
-            for key in set(new.attrs) - set(root.attrs) - set(anndata_rules.ENCODING):
-                root.attrs[key] = new.attrs[key]
+            groups = {name[:end] or "/" for name in self.shapes for end, mark in enumerate(name) if mark == "/"}
+            for old, added in ((root[group].attrs, new[group].attrs) for group in groups):
+                for key in set(added) - set(old) - set(anndata_rules.ENCODING):
+                    old[key] = added[key]
 
 
 def _is_taken(root: h5py.File, name: str) -> bool:

@@ -1,0 +1,32 @@
+"""Where a block is computed. Blocks are read and written on the host, whatever the device."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tensorcli.core.dtypes import DType
+from tensorcli.core.passes import Result
+from tensorcli.core.tensor import Array, Namespace
+
+
+class Device:
+    """The CPU, which can do everything and needs no transfers."""
+
+    name = "cpu"
+    xp: Namespace = np
+    # The widest array of a block. Larger ones leave the cache; smaller ones spend their time in Python.
+    block_bytes = 1 << 20
+
+    def offers(self, dtype: DType, function: str) -> bool:
+        """Whether a step gives NumPy's answer here. A pass with one that does not is left to the CPU."""
+        return True
+
+    def upload(self, block: Array) -> Array:
+        return block
+
+    def compute(self, work: Callable[["Device"], Result]) -> Result:
+        """Call `work` with the device to use, and bring the arrays in its result to the host."""
+        return work(self)
+
+
+CPU = Device()

@@ -1,0 +1,119 @@
+"""A CUDA GPU as a device. This is the one home of CuPy, and of the ways in which it differs from NumPy."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorcli.core import dtypes
+from tensorcli.core.device import CPU, Device
+from tensorcli.core.dtypes import FLOAT32, DType
+from tensorcli.core.errors import Error
+from tensorcli.core.passes import Result
+from tensorcli.core.tensor import Array
+
+LEAST_CUPY = (14, 1)  # earlier versions mis-sort silently when the GPU runs out of memory
+INSTALL = "install tensorcli[cuda12] or tensorcli[cuda13], whichever matches your CUDA"
+# CuPy lacks these, or treats NaN, infinities, signs or wide shifts in its own way.
+LEFT_TO_NUMPY = {
+    *("erf", "sinc", "spacing", "nextafter", "ldexp", "heaviside", "float_power", "sign", "gcd"),
+    *("floor_divide", "remainder", "fmod", "left_shift", "right_shift", "round", "isclose", "nan_to_num"),
+}
+# Of CuPy's ufuncs only add and multiply can reduce. These functions stand in for the others.
+REDUCTIONS = {
+    **{"maximum": "max", "minimum": "min", "fmax": "nanmax", "fmin": "nanmin"},
+    **{"logical_or": "any", "logical_and": "all"},
+}
+
+
+class Subnormal(Exception):
+    """CuPy would take an element of this block for zero."""
+
+
+class Cuda(Device):
+    """Each thread has its own stream, so one block's transfers overlap the reads, writes and kernels of others."""
+
+    name = "cuda"
+    block_bytes = 32 << 20
+
+    def __init__(self) -> None:
+        self._cupy, self._pinned = _load_cupy()
+        self.xp = LikeNumpy(self._cupy)
+        self.free_bytes: int = self._cupy.cuda.runtime.memGetInfo()[0]
+
+    def offers(self, dtype: DType, function: str) -> bool:
+        return dtype.kind != "c" and not dtypes.is_ml(dtype) and function not in LEFT_TO_NUMPY
+
+    def upload(self, block: Array) -> Array:
+        array = self._cupy.asarray(block)  # by way of a pinned buffer, and without waiting
+        if block.dtype == FLOAT32:
+            magnitudes = array.view(np.int32) & 0x7FFFFFFF
+            if ((magnitudes > 0) & (magnitudes < 0x800000)).any():
+                raise Subnormal
+        return array
+
+    def compute(self, work: Callable[[Device], Result]) -> Result:
+        try:
+            with self._cupy.cuda.Stream.ptds:
+                result: Result = self._download(work(self))
+        except (Subnormal, self._cupy.cuda.memory.OutOfMemoryError):
+            return work(CPU)
+        return result
+
+    def _download(self, result: Any) -> Any:
+        if isinstance(result, self._cupy.ndarray):
+            return result.get(out=self._pinned(result.shape, result.dtype))
+        return [self._download(item) for item in result] if isinstance(result, list | tuple) else result
+
+
+class LikeNumpy:
+    """CuPy's namespace, with the few calls of NumPy's that the kernels use and it lacks."""
+
+    def __init__(self, cupy: Any) -> None:
+        self._cupy = cupy
+        for name, reduction in REDUCTIONS.items():
+            setattr(self, name, _Reducing(getattr(cupy, name), getattr(cupy, reduction)))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._cupy, name)
+
+    def take(self, array: Array, indices: Array, mode: str) -> Array:
+        assert mode == "wrap"  # which is all that CuPy does
+        return array.take(indices)
+
+    def vecdot(self, a: Array, b: Array) -> Array:
+        return (a * b).sum(axis=-1)
+
+
+class _Reducing:
+    def __init__(self, ufunc: Any, reduction: Any) -> None:
+        self._ufunc, self._reduction = ufunc, reduction
+
+    def __call__(self, *arrays: Array, out: Array = None) -> Array:
+        return self._ufunc(*arrays, out=out)
+
+    def reduce(self, array: Array, axis: int, dtype: DType) -> Array:
+        return self._reduction(array, axis=axis).astype(dtype, copy=False)
+
+
+def _load_cupy() -> tuple[Any, Callable[..., Array]]:
+    warnings.filterwarnings("ignore", "All-NaN slice")
+    try:
+        import cupy
+        import cupyx
+    except ImportError as error:
+        cause = "is not installed" if error.name == "cupy" else f"does not load ({str(error).strip()[:200]})"
+        raise Error(f"--device cuda: CuPy {cause}; {INSTALL}") from None
+    if tuple(map(int, cupy.__version__.split(".")[:2])) < LEAST_CUPY:
+        raise Error(f"--device cuda: CuPy {cupy.__version__} is older than 14.1; {INSTALL}")
+    runtime = cupy.cuda.runtime
+    if not runtime.driverGetVersion():
+        raise Error("--device cuda: there is no NVIDIA driver; install one, or use --device cpu")
+    try:
+        runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        if "NoDevice" in str(error):
+            raise Error("--device cuda: no GPU is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES") from None
+        raise Error(f"--device cuda: {error}; update the driver, or {INSTALL}") from None
+    return cupy, cupyx.empty_pinned

@@ -1,0 +1,45 @@
+"""The property tests of the operations, run again on a stand-in GPU, on a real one, and on a Dask cluster."""
+
+import sys
+
+import pytest
+import strict_cupy
+import test_expressions
+import test_search
+import test_sort
+import test_sparse
+
+PROPERTIES = [
+    test
+    for module in (test_sort, test_search, test_expressions, test_sparse)
+    for test in vars(module).values()
+    if any(mark.name == "seeds" for mark in getattr(test, "pytestmark", ()))
+    and test.__code__.co_varnames[: test.__code__.co_argcount] == ("cli", "rng")
+    and test is not test_expressions.test_random_text_gives_a_result_or_a_clean_error
+]
+each_property = pytest.mark.parametrize("check", PROPERTIES, ids=lambda test: test.__name__)
+
+
+@each_property
+@pytest.mark.seeds(40)
+def test_on_a_strict_stand_in_for_a_gpu(cli, rng, monkeypatch, check):
+    for name, module in strict_cupy.modules().items():
+        monkeypatch.setitem(sys.modules, name, module)
+    monkeypatch.setenv("TENSORCLI_DEVICE", "cuda")
+    check(cli, rng)
+
+
+@each_property
+@pytest.mark.gpu
+@pytest.mark.seeds(40)
+def test_on_a_real_gpu(cli, rng, monkeypatch, check):
+    monkeypatch.setenv("TENSORCLI_DEVICE", "cuda")
+    cli("eval", "1 + 1")
+    check(cli, rng)
+
+
+@each_property
+@pytest.mark.seeds(3)
+def test_on_a_cluster(cli, rng, monkeypatch, cluster, check):
+    monkeypatch.setenv("TENSORCLI_SCHEDULER", cluster.scheduler_address)
+    check(cli, rng)
