@@ -10,7 +10,8 @@ def main() -> None:
     gc.set_threshold(200_000)  # imports make many objects and no garbage
     for fd, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:  # it was closed, so the next file would get its number and our text
-            setattr(sys, name, open(os.open(os.devnull, os.O_RDONLY), "w" if fd else "r"))  # noqa: SIM115
+            null = os.open(os.devnull, os.O_WRONLY if fd == 2 else os.O_RDONLY)  # writing a result must still fail
+            setattr(sys, name, os.fdopen(null, "w" if fd else "r"))
     from tensorcli.cli.main import run
 
     os._exit(run(sys.argv[1:]))  # everything is closed and flushed, so tearing the interpreter down gains nothing

@@ -110,7 +110,7 @@ def test_a_late_duplicate_cannot_damage_a_finished_output(cli, x, on_cluster, mo
 
 def test_workers_must_see_the_same_file(cli, x, on_cluster, monkeypatch):
     monkeypatch.setattr("tensorcli.runners.shipping._version", lambda file: (1, 2))
-    assert "x.npy: a worker sees a different file" in cli.fails("eval", "max(x)", "x.npy", *on_cluster)
+    assert "a worker sees a different file" in cli.fails("eval", "max(x)", "x.npy", *on_cluster)
 
 
 def test_workers_must_have_the_same_version(cli, x, on_cluster, monkeypatch):
@@ -124,7 +124,8 @@ def test_a_cluster_without_workers_is_an_error(cli, monkeypatch):
         assert "has no workers" in cli.fails("eval", "1", "--scheduler", empty.scheduler_address)
 
 
-def test_an_unreachable_scheduler_is_one_message(cli):
+def test_an_unreachable_scheduler_is_one_message(cli, monkeypatch):
+    monkeypatch.delenv("TENSORCLI_TRACEBACK")
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"

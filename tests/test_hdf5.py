@@ -48,6 +48,7 @@ BUILT_IN = [{"compression": "lzf"}, {"compression": "szip"}, {"fletcher32": True
 
 @pytest.mark.parametrize("name", PLUGINS)
 def test_plugin_filters(cli, name):
+    hdf5plugin.register(name)  # netCDF4, which other tests import, brings its own builds of some
     dtype = {"fcidecomp": "int16", "htj2k": "int16"}.get(name, "float32")
     options = {"sz": {"absolute": 0.1}, "sz3": {"absolute": 0.1}}.get(name, {})
     write((np.arange(64 * 128).reshape(64, 128) % 100).astype(dtype), chunks=(32, 128), **PLUGINS[name](**options))

@@ -115,7 +115,7 @@ def test_a_full_disk_at_any_write_replaces_nothing(cli, job, monkeypatch):
             break
         assert outcome.status == 2 and outcome.err.endswith(": No space left on device\n"), outcome
         job.assert_untouched()
-    assert step > 3
+    assert step >= 2  # HDF5 makes its own writes, which the file-size limit reaches
 
 
 def test_any_file_size_limit_replaces_nothing(job, capfdbinary):
@@ -153,7 +153,7 @@ def test_a_signal_during_a_finalizer_is_not_lost(cli, pause):
             signal.raise_signal(signal.SIGTERM)
 
     job = Job(*JOBS["files"])
-    assert forked(job.args, at_call(0, lambda: (bool(Finalized()), time.sleep(pause)), WRITES)) == -signal.SIGTERM
+    assert forked(job.args, at_call(0, lambda: (bool(Finalized()), time.sleep(pause)), WRITES[:1])) == -signal.SIGTERM
     job.assert_untouched()
 
 

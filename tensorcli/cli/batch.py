@@ -22,8 +22,8 @@ from tensorcli.core.passes import Pass
 
 # Up to this size a file is mostly Python's work, so files run side by side. Larger ones take every thread in turn.
 SMALL_FILE_BYTES = 16 << 20
-# With this budget or more, blocks have their full size. Running side by side then changes no result.
-FULL_BLOCKS_BYTES = 256 << 20
+# The budget of a small file. It is the same for any number of threads, so that the results are too.
+SMALL_FILE_BUDGET = 256 << 20
 MOST_TO_A_TASK = 32
 
 
@@ -54,17 +54,16 @@ def run(call: Call, settings: Settings, engine: Engine) -> int:
 def _run_all(items: Sequence[Item], settings: Settings, engine: Engine) -> Generator[Report, None, None]:
     memory, on_cluster = engine.workspace.memory, engine.workspace.shared
     small = settings.device != "cuda" and all(item.size <= SMALL_FILE_BYTES for item in items)
-    at_once = min(engine.threads, memory * 3 // 4 // FULL_BLOCKS_BYTES) if small and not on_cluster else 1
+    budget = min(memory, SMALL_FILE_BUDGET) if small else memory
     # A task may run twice on a cluster, and must then be able to replace what it wrote the first time.
     own = settings._replace(quiet=True, scheduler=None, force=settings.force or on_cluster)
-    own = own._replace(threads=1 if at_once > 1 or on_cluster else engine.threads, memory=memory // max(1, at_once))
+    own = own._replace(threads=1 if small or on_cluster else engine.threads, memory=budget)
     calls = [
         with_addresses(item.call, partial(os.path.join, os.getcwd())) if on_cluster else item.call for item in items
     ]
     size = max(1, min(MOST_TO_A_TASK, len(calls) // (16 * engine.threads))) if small else 1
     tasks = [calls[start : start + size] for start in range(0, len(calls), size)]
-    task_bytes = 1 if on_cluster else FULL_BLOCKS_BYTES if at_once > 1 else memory
-    work = Pass(partial(_run_some, own), tasks, len(tasks), task_bytes, holds_gil=True)
+    work = Pass(partial(_run_some, own), tasks, len(tasks), 1 if on_cluster else budget, holds_gil=True)
     with closing(engine.progress.run(work)) as results:
         for reports in results:
             yield from reports

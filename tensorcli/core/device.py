@@ -14,8 +14,8 @@ class Device:
 
     name = "cpu"
     xp: Namespace = np
-    # The widest array of a block. Larger ones leave the cache; smaller ones spend their time in Python.
-    block_bytes = 1 << 20
+    # The widest array of a block. Larger ones leave the cache; with smaller ones, threads queue for the GIL.
+    block_bytes = 4 << 20
 
     def offers(self, dtype: DType, function: str) -> bool:
         """Whether a step gives NumPy's answer here. A pass with one that does not is left to the CPU."""

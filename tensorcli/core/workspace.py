@@ -18,7 +18,6 @@ from tensorcli.core.raw import Raw, RawFile
 from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import Array, InMemory, Tensor, as_bytes
 
-BLOCK_BYTES = CPU.block_bytes
 # What a task may take beyond the budget. With the interpreter, this stays under the promised 100 MB.
 SLACK_BYTES = 40 << 20
 
@@ -34,11 +33,12 @@ class Workspace:
         self.device, self.shared = device, shared
         self._removals: list[Callable[[], object]] = []
         self.block_bytes = max(1, min(device.block_bytes, memory // 256))
-        self.run_bytes = self.block_bytes // 16  # the shortest read or write worth a call
-        self.tile_bytes = 8 * self.block_bytes  # a block that serves two storage orders, or spans a reduction
-        self.lane_bytes = 16 * self.block_bytes  # a lane that is sorted whole
-        self.chunk_bytes = 32 * self.block_bytes  # the decoded chunks that a task holds
-        self._spare = 48 * self.block_bytes  # what is left for results kept between passes
+        unit = min(self.block_bytes, device.block_bytes // 4)
+        self.run_bytes = unit // 16  # the shortest read or write worth a call
+        self.tile_bytes = 8 * unit  # a block that serves two storage orders, or spans a reduction
+        self.lane_bytes = 16 * unit  # a lane that is sorted whole
+        self.chunk_bytes = 32 * unit  # the decoded chunks that a task holds
+        self._spare = 48 * unit  # what is left for results kept between passes
 
     def fresh(self) -> "Workspace":
         """The same means, with none of the budget claimed."""

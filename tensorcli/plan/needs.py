@@ -111,7 +111,7 @@ def choose_blocking(workspace: Workspace, shape: Shape, needs: Needs, demands: D
             return None
     first = () if demands.ordered else demands.reduced
     axes = sorted(range(len(shape)), key=lambda axis: (axis not in first, -axis))
-    elements = workspace.block_bytes / needs.weight
+    elements = workspace.block_bytes / max(needs.weight, demands.result_bytes / 3)
     tile = grown(tile, shape, elements, axes)
     block = grown(unit, tile, elements, axes)
     # A tile a little over one block would be cut into a block and a sliver.

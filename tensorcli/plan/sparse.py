@@ -26,7 +26,7 @@ ENTRY_BYTES = 64
 
 
 def task_entries(workspace: Workspace) -> int:
-    return max(1, workspace.block_bytes // 4)
+    return max(1, workspace.tile_bytes // 16)
 
 
 class Functions(NamedTuple):

@@ -18,8 +18,6 @@ from tensorcli.plan.schedule import Schedule
 Blocks: TypeAlias = Iterator[tuple[Region, Any]]
 Task: TypeAlias = list[tuple[Region, dict[int, Array]]]  # tiles, each with what was read for it from pipes
 
-# Blocks to a task, where the results are small: fewer hand-overs between threads.
-BATCH = 8
 # Arrays that a kernel makes besides its result. Sorting with indices is the hungriest.
 KERNEL_ARRAYS = 3
 
@@ -54,7 +52,7 @@ def make_pass(
     piped = [slot for slot, (tensor, _) in schedule.reads.items() if tensor.stream]
     chunked = [slot for slot, (tensor, _) in schedule.reads.items() if tensor.chunks]
     tile_bytes = prod(tile) * needs.weight
-    batch = max(1, min(len(grid) // 32, int(BATCH * workspace.block_bytes // tile_bytes)))
+    batch = max(1, min(len(grid) // 32, int(workspace.tile_bytes // tile_bytes)))
     if piped or demands.result_bytes:
         batch = 1
 

@@ -5,8 +5,9 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -45,15 +46,67 @@ class ThreadRunner:
                 yield pending.popleft()()
 
 
+class _Job:
+    """A future without the wake-ups: on blocks that take 100 microseconds, those would halve the speed."""
+
+    def __init__(self, kernel: Callable[[Any], Any], task: Any) -> None:
+        self._call: Callable[[], Any] | None = partial(kernel, task)
+        self._failure: Exception | None = None
+        self.unfinished = threading.Lock()
+        self.unfinished.acquire()
+
+    def run(self) -> None:
+        call, self._call = self._call, None
+        try:
+            self._result = call and call()
+        except Exception as failure:
+            self._failure = failure
+        finally:
+            self.unfinished.release()
+
+    def result(self) -> Any:
+        with self.unfinished:
+            if self._failure:
+                raise self._failure
+            return self._result
+
+
 @contextmanager
 def _threads(count: int) -> Iterator[Submit]:
-    from concurrent.futures import ThreadPoolExecutor
+    """The calling thread is one of them: it works while it waits."""
+    waiting: SimpleQueue[_Job | None] = SimpleQueue()
 
-    pool = ThreadPoolExecutor(count, initializer=ignore_float_errors)
+    def work() -> None:
+        ignore_float_errors()
+        for job in iter(waiting.get, None):
+            job.run()
+
+    def take() -> _Job | None:
+        with suppress(Empty):
+            return waiting.get_nowait()
+        return None
+
+    def wait_for(job: _Job) -> Any:
+        while job.unfinished.locked() and (other := take()):
+            other.run()
+        return job.result()
+
+    def submit(kernel: Callable[[Any], Any], task: Any) -> Callable[[], Any]:
+        waiting.put(job := _Job(kernel, task))
+        return partial(wait_for, job)
+
+    helpers = [threading.Thread(target=work, daemon=True) for _ in range(count - 1)]
     try:
-        yield lambda kernel, task: pool.submit(kernel, task).result
+        for helper in helpers:
+            helper.start()
+        yield submit
     finally:
-        pool.shutdown(cancel_futures=True)
+        while take():
+            pass
+        for _ in helpers:
+            waiting.put(None)
+        for helper in filter(threading.Thread.is_alive, helpers):
+            helper.join()
 
 
 @contextmanager

@@ -22,7 +22,7 @@ UNMARKED_FORMATS = ("text", "Matrix Market")
 
 
 def report(session: Session, addresses: Sequence[str], stats: bool) -> int:
-    """A file that cannot be opened is an error, but the others are still listed."""
+    """A file that cannot be opened, or read for --stats, is an error, but the others are still listed."""
     files, status = [], 0
     for address in addresses:
         try:
@@ -30,6 +30,9 @@ def report(session: Session, addresses: Sequence[str], stats: bool) -> int:
         except Error as error:
             complain("error", str(error))
             status = 2
+    for tensor in (tensor for file in files for tensor in file["tensors"] if "error" in tensor and "shape" in tensor):
+        complain("error", f"{tensor['address']}: {tensor['error']}")  # its values were asked for, and are damaged
+        status = 2
     session.finish_reading()
     if session.settings.as_json:
         print_json({"command": "info", "files": files})

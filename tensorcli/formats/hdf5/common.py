@@ -16,6 +16,7 @@ LIBRARY_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError)
 
 KNOWN_CAUSES = {
     "truncated file": "is cut short: it is smaller than its header says",
+    "bad byte number in an address": "is cut short or damaged: its header is incomplete",
     "unable to lock": "is locked by another program, which may be writing it",
     "already open for write": "is being written by another program, or one that crashed (h5clear -s clears the mark)",
     "external raw data file": "keeps its values in an external file that is missing",

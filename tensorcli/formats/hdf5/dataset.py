@@ -73,8 +73,8 @@ def open_dataset(dataset: h5py.Dataset, field: str, file: File, name: str) -> Te
 
 
 def _readable_filters(dataset: h5py.Dataset) -> dict[int, str]:
-    for stored in (dataset, *(require_sources(dataset) if dataset.is_virtual else ())):
-        require_filters(filters_of(stored))
+    for source in require_sources(dataset) if dataset.is_virtual else [dataset]:
+        require_filters(filters_of(source))
     return filters_of(dataset)
 
 

@@ -15,12 +15,14 @@ from tensorcli.core.files import File
 from tensorcli.core.raw import RawFile
 from tensorcli.core.regions import Grid, Region, Shape, overlap, shape_of, slab
 from tensorcli.core.tensor import Array, Sink
-from tensorcli.core.workspace import BLOCK_BYTES, Workspace
+from tensorcli.core.workspace import Workspace
 from tensorcli.formats.base import Writer
 from tensorcli.formats.hdf5 import anndata_rules, codec, compaction, matlab, netcdf4
 from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, open_file, sparse_members, translated
 from tensorcli.formats.hdf5.reader import full_name, is_anndata
 from tensorcli.formats.registry import is_hdf5
+
+CHUNK_BYTES = 1 << 20
 
 
 class Hdf5Writer(Writer):
@@ -41,7 +43,7 @@ class Hdf5Writer(Writer):
         nbytes = prod(shape) * dtype.itemsize
         with translated():
             if self.compress and shape and nbytes:
-                chunk = slab(shape, BLOCK_BYTES // dtype.itemsize)
+                chunk = slab(shape, CHUNK_BYTES // dtype.itemsize)
                 dataset = self.root.create_dataset(name, shape, dtype, chunks=chunk, compression="gzip", shuffle=True)
                 return ChunkSink(dataset, self.file.name)
             self.file.require_space(nbytes)
