@@ -32,6 +32,7 @@ with netCDF4.Dataset(name, "w", format=FORMAT) as file:
             ["same.npy", "twin.npy"], f"rng = np.random.default_rng(seed); np.save(name, draw(({rows}, 1024)))"
         ),
         **dict.fromkeys(["same.h5", "twin.h5"], f"rng = np.random.default_rng(seed); save_hdf5(draw(({rows}, 1024)))"),
+        "near.npy": f"rng = np.random.default_rng(seed); np.save(name, draw(({rows}, 1024)) * np.float32(1 + 1e-6))",
         "mask.npy": f"np.save(name, draw(({2 * planes}, 256, 1024), 'bool', density=0.1))",
         "thin.npy": f"np.save(name, draw(({rows}, 1024), density=0.05))",
         "order.npy": f"np.save(name, rng.permutation({rows} * 1024).reshape(-1, 1024).argsort())",
@@ -243,6 +244,12 @@ def everyday(options, stack):
         answer="report['equal']",
     )
     yield add(
+        "diff, .npy, all within the tolerance",
+        f"diff same.npy near.npy {tolerances} --json > out.json",
+        numpy("save('out.npy', np.allclose(load('same.npy'), load('near.npy'), equal_nan=True))"),
+        answer="report['equal']",
+    )
+    yield add(
         "diff, HDF5",
         f"tensorcli diff same.h5 twin.h5 {tolerances} -q && echo 1 > out.csv",
         h5py("np.savetxt('out.csv', [np.allclose(*(h5py.File(p)['data'][()] for p in ('same.h5', 'twin.h5')))])"),
@@ -252,7 +259,7 @@ def everyday(options, stack):
         "info --stats",
         "info --stats x.npy --json > out.json",
         numpy(
-            "x = load('x.npy'); low, high = x.min(), x.max(); np.histogram(x, 12, (low, high))\n"
+            "x = load('x.npy'); low, high = x.min(), x.max(); np.histogram(x, 10, (low, high))\n"
             "save('out.npy', [low, high, x.mean(dtype='f8'), x.std(dtype='f8'), x.size - np.count_nonzero(x),"
             " np.count_nonzero(np.isnan(x)), np.count_nonzero(np.isinf(x))])"
         ),

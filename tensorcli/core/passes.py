@@ -4,7 +4,15 @@ from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
+import numpy as np
+
 Result = TypeVar("Result")
+
+
+def prepare_thread() -> None:
+    """NumPy keeps these settings for each thread, and kernels rely on them."""
+    np.seterr(all="ignore")
+    np.setbufsize(1024)  # it copies a broadcast operand if rows are shorter than this, which halves its speed
 
 
 @dataclass(frozen=True)

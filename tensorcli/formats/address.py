@@ -9,6 +9,7 @@ from tensorcli.core.errors import Error, Named, suggestion
 from tensorcli.formats.registry import NEVER_WRITTEN, SUFFIXES
 
 STANDARD_STREAM = "-"
+SUFFIX = re.compile(rf"({'|'.join(map(re.escape, [*SUFFIXES, *NEVER_WRITTEN]))})(?=:|\[[^/]*$|$)", re.IGNORECASE)
 LONGEST_NAME = 16_000  # at four bytes a character, it still fits a zip header
 
 
@@ -77,8 +78,7 @@ def _unmarked_end(text: str) -> int:
 
 
 def _suffix_end(text: str) -> int | None:
-    suffixes = "|".join(map(re.escape, [*SUFFIXES, *NEVER_WRITTEN]))
-    found = re.search(rf"({suffixes})(?=:|\[[^/]*$|$)", text, re.IGNORECASE)
+    found = SUFFIX.search(text)
     return found.end() if found else None
 
 

@@ -175,7 +175,7 @@ class _Streamed(Sink):
         outlet.send(header)
 
     def write(self, region: Region, block: Array) -> memoryview:
-        return as_bytes(block)
+        return self._outlet.packed(as_bytes(block))
 
     def append(self, piece: memoryview) -> None:
         self._outlet.send(piece)

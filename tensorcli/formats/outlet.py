@@ -1,9 +1,14 @@
 """Bytes sent in order to a pipe, a device or a file."""
 
+import ctypes
+import mmap
 import os
 import select
 import stat
+import sys
 from contextlib import suppress
+
+import numpy as np
 
 from tensorcli.core import signals
 from tensorcli.core.errors import about
@@ -11,6 +16,7 @@ from tensorcli.core.files import widen_pipe
 
 # After a signal, how long a reader that has stopped reading may keep the command from ending.
 PATIENCE_MS = 1000
+HUGE_PAGE_BYTES = 2 << 20
 
 
 class Outlet:
@@ -20,12 +26,24 @@ class Outlet:
         self.fd, self.name = fd, name
         self._started = False
         self._held = memoryview(b"")
+        self._splices = sys.platform == "linux" and stat.S_ISFIFO(os.fstat(fd).st_mode)
         widen_pipe(fd)
 
     @property
     def is_pipe(self) -> bool:
         mode = os.fstat(self.fd).st_mode
         return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+
+    def packed(self, data: memoryview) -> memoryview:
+        """Bytes made ready to send, on any thread. A pipe takes pages of their own without copying them."""
+        if not self._splices or len(data) < HUGE_PAGE_BYTES:
+            return data
+        # The reader sees these pages later, so they are never used again.
+        pages = mmap.mmap(-1, -(-len(data) // HUGE_PAGE_BYTES) * HUGE_PAGE_BYTES, mmap.MAP_PRIVATE)
+        with suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        np.copyto(np.frombuffer(pages, np.uint8, len(data)), np.frombuffer(data, np.uint8))
+        return memoryview(pages)[: len(data)]
 
     def send(self, data: bytes | bytearray | memoryview) -> None:
         if not data:
@@ -51,11 +69,18 @@ class Outlet:
         poll.register(self.fd, select.POLLOUT)
         return bool(poll.poll(timeout_ms))
 
+    def _spliced(self, data: memoryview) -> int:
+        """How many bytes the pipe took by `vmsplice`. After a failure, the plain write tells what it was."""
+        if not isinstance(data.obj, mmap.mmap):
+            return 0
+        vector = (ctypes.c_size_t * 2)(np.frombuffer(data, np.uint8).ctypes.data, len(data))
+        return max(0, int(ctypes.CDLL(None).vmsplice(self.fd, vector, ctypes.c_size_t(1), 0)))
+
     def _write(self, data: memoryview) -> None:
         with about(self.name):
             while data:
                 self._started = True
                 try:
-                    data = data[os.write(self.fd, data) :]
+                    data = data[self._spliced(data) or os.write(self.fd, data) :]
                 except BlockingIOError:  # the program at the other end made the pipe non-blocking
                     self._has_room()

@@ -29,6 +29,8 @@ def _in_two_parts(xp: Namespace, block: Array, dtype: DType) -> tuple[Array, Arr
 
 
 def relative(xp: Namespace, error: Array, scale: Array) -> Array:
+    if not error.max():
+        return error
     ratio = error / scale
     if xp.isnan(ratio.max()):
         return xp.fmax(ratio, xp.where(xp.isinf(error), error, 0) if xp.isinf(error.max()) else 0)
@@ -36,5 +38,7 @@ def relative(xp: Namespace, error: Array, scale: Array) -> Array:
 
 
 def exceeds(xp: Namespace, error: Array, scale: Array, *, rtol: float, atol: float) -> Array:
+    if (largest := error.max()) <= atol and xp.isfinite(largest):
+        return xp.zeros(error.shape, bool)
     beyond = error > (atol + rtol * scale if rtol else atol)
-    return beyond | xp.isinf(error) if rtol or atol else beyond  # a tolerance may overflow too
+    return beyond | xp.isinf(error) if xp.isinf(largest) else beyond  # a tolerance may overflow too

@@ -26,15 +26,28 @@ def broadcast(xp: Namespace, block: Array, *, region: Region) -> Array:
 
 @cache
 def _float32_table(dtype: DType) -> Array:
-    return np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype).astype(np.float32)
+    return np.arange(256, dtype=np.uint8).view(dtype).astype(np.float32)
+
+
+def _from_float16(block: Array) -> Array:
+    """NumPy converts these one by one. Moving the bits into place and scaling is five times as fast."""
+    bits = block.view(np.int16).astype(np.int32)
+    bits <<= 13
+    bits &= ~0x70000000
+    wide = bits.view(np.float32)
+    wide *= 2.0**112
+    if max(block.view(np.int16).max(), int(block.view(np.uint16).max()) - 0x8000) >= 0x7C00:  # infinity or NaN
+        bits |= (np.abs(wide) >= 65536) * np.int32(0x7F800000)
+    return wide
 
 
 def cast(xp: Namespace, block: Array, *, dtype: DType) -> Array:
     if block.dtype == dtype:
         return block
-    if dtypes.is_narrow(block.dtype) and block.dtype.name != "bfloat16" and block.size > 1024:
-        # NumPy converts these bit by bit; a table is about three times as fast.
-        block = xp.take(xp.asarray(_float32_table(block.dtype)), block.view(f"u{block.itemsize}"), mode="wrap")
+    if block.dtype == np.float16 and block.size > 1024 and xp is np:
+        block = _from_float16(block)
+    elif dtypes.is_ml(block.dtype) and block.itemsize == 1:
+        block = _float32_table(block.dtype).take(block.view(np.uint8), mode="wrap")
     elif dtypes.is_ml(block.dtype):
         block = block.astype(xp.float32)
     if block.dtype.kind == "c" and dtype.kind not in "bc":
@@ -78,6 +91,10 @@ def select(xp: Namespace, condition: Array, chosen: Array, other: Array) -> Arra
     """`where`, as a blend of bits: branching on a mixed mask is several times slower."""
     if chosen.itemsize > 8 or condition.size < 64:
         return xp.where(condition, chosen, other)
+    if (count := int(xp.count_nonzero(condition))) in (0, condition.size):
+        return xp.broadcast_to(
+            chosen if count else other, np.broadcast_shapes(condition.shape, chosen.shape, other.shape)
+        )
     integer = signed(chosen.itemsize)[0]
     other_bits = other.view(integer)
     if other.ndim == 0 and not other_bits:

@@ -1,12 +1,12 @@
 """Find true elements and turn their positions into coordinates."""
 
 from tensorcli.core.regions import Shape
-from tensorcli.core.tensor import Array, Namespace
+from tensorcli.core.tensor import Array, Namespace, row_major
 
 
 def flat_positions(xp: Namespace, mask: Array) -> Array:
     """The row-major positions of a bool block's true elements."""
-    mask = mask.reshape(-1)
+    mask = row_major(xp, mask).reshape(-1)
     count = int(xp.count_nonzero(mask))
     if mask.size // 50 < count <= mask.size // 10:
         # Up to 10% true, NumPy takes a loop that mispredicts at every hit. Padding selects its branchless one.
@@ -16,7 +16,7 @@ def flat_positions(xp: Namespace, mask: Array) -> Array:
 
 def picked(xp: Namespace, block: Array, positions: Array) -> Array:
     """The elements at row-major positions. Those are known to be in range, and wrapping is cheaper than checking."""
-    return xp.take(block.reshape(-1), positions, mode="wrap")
+    return xp.take(row_major(xp, block).reshape(-1), positions, mode="wrap")
 
 
 def coordinates(xp: Namespace, positions: Array, *, shape: Shape, length: int) -> tuple[Array]:

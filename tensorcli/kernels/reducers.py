@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from math import prod
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
 from tensorcli.core import dtypes
 from tensorcli.core.dtypes import FLOAT64, INT64, DType
-from tensorcli.core.regions import Axes, Region, Shape, replaced
-from tensorcli.core.tensor import Array, Namespace
+from tensorcli.core.regions import Axes, Region, Shape
+from tensorcli.core.tensor import Array, Namespace, row_major
 from tensorcli.kernels.elementwise import select, widen
 from tensorcli.kernels.keys import order_keys
 
@@ -20,24 +20,27 @@ State: TypeAlias = tuple[Array, ...]
 SHORT_AXIS = 32
 
 
-def _as_stack(xp: Namespace, block: Array, axes: Axes) -> tuple[Array, Shape]:
-    """A block as (outer, reduced, inner), laid out to reduce fast; and the result's shape if it is transposed."""
-    if axes and axes[-1] - axes[0] >= len(axes):
-        block = xp.moveaxis(block, axes, range(-len(axes), 0))
-        axes = tuple(range(block.ndim - len(axes), block.ndim))
-    start, stop = (axes[0], axes[-1] + 1) if axes else (0, 0)
-    stack = block.reshape(prod(block.shape[:start]), prod(block.shape[start:stop]), prod(block.shape[stop:]))
-    if swapped := abs(stack.strides[0]) < abs(stack.strides[1]) and len(stack) > 1:
-        stack = stack.T  # a column-major block
-    outer, reduced, inner = stack.shape
-    if inner < SHORT_AXIS and reduced < SHORT_AXIS < outer:
-        stack = xp.ascontiguousarray(stack.transpose(1, 0, 2)).reshape(1, reduced, outer * inner)
-    elif 1 < inner < SHORT_AXIS <= reduced:
-        stack = xp.ascontiguousarray(stack.transpose(0, 2, 1)).reshape(outer * inner, reduced, 1)
-    return stack, (outer, inner) if swapped else ()
+def _as_stack(xp: Namespace, block: Array, axes: Axes, in_order: bool) -> tuple[Array, list[int]]:
+    """A block as (outer, reduced, inner), laid out to reduce fast, and the order that its axes were put in."""
+    order = sorted(range(block.ndim), key=lambda axis: -abs(block.strides[axis]) * (block.shape[axis] > 1))
+    reduced = list(axes) if in_order else [axis for axis in order if axis in axes]
+    kept = [axis for axis in order if axis not in axes]
+    last = max((order.index(axis) for axis in axes if block.shape[axis] > 1), default=0)
+    start = sum(order.index(axis) < last for axis in kept)
+    groups = kept[:start], reduced, kept[start:]
+    order = [axis for group in groups for axis in group]
+    outer, length, inner = (prod(block.shape[axis] for axis in group) for group in groups)
+    stack = row_major(xp, block.transpose(order)).reshape(outer, length, inner)
+    if inner < SHORT_AXIS and length < SHORT_AXIS < outer:
+        stack = row_major(xp, stack.transpose(1, 0, 2)).reshape(1, length, outer * inner)
+    elif 1 < inner < SHORT_AXIS <= length:
+        stack = row_major(xp, stack.transpose(0, 2, 1)).reshape(outer * inner, length, 1)
+    return stack, order
 
 
 class Reducer(ABC):
+    in_order: ClassVar[bool] = False  # whether it must see the elements in row-major order
+
     @abstractmethod
     def dtypes(self, dtype: DType) -> tuple[DType, ...]:
         """The dtype of each part of the state."""
@@ -59,11 +62,10 @@ class Reducer(ABC):
 
     def reduce(self, xp: Namespace, block: Array, *, axes: Axes, shape: Shape, region: Region) -> State:
         """Reduce the `region` of a tensor of `shape`, keeping `axes` at length one."""
-        stack, swapped = _as_stack(xp, block, axes)
-        state = self.reduce_stack(xp, stack)
-        if swapped:
-            state = tuple(part.reshape(swapped).T for part in state)
-        return tuple(part.reshape(replaced(block.shape, axes, 1)) for part in state)
+        stack, order = _as_stack(xp, block, axes, self.in_order)
+        lengths = [1 if axis in axes else block.shape[axis] for axis in order]
+        back = [order.index(axis) for axis in range(block.ndim)]
+        return tuple(part.reshape(lengths).transpose(back) for part in self.reduce_stack(xp, stack))
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,8 @@ class Ufunc(Reducer):
                 return (xp.asarray(xp.count_nonzero(stack), self.dtype),)
             narrowest = np.min_scalar_type(stack.shape[1])
             return (stack.view(xp.uint8).sum(axis=1, dtype=narrowest).astype(self.dtype),)
+        if self.name == "add" and stack.dtype.kind in "iu" and stack.itemsize <= 2 and stack.shape[1] < 1 << 15:
+            return (stack.sum(axis=1, dtype=xp.int32).astype(self.dtype),)
         return (getattr(xp, self.name).reduce(stack, axis=1, dtype=self.dtype),)
 
     def merge(self, xp: Namespace, a: State, b: State) -> State:
@@ -165,6 +169,7 @@ class Extremum(Reducer):
 
     largest: bool
     skip_nan: bool
+    in_order = True
 
     def dtypes(self, dtype: DType) -> tuple[DType, ...]:
         return dtype, INT64
@@ -236,8 +241,6 @@ def _locate(xp: Namespace, stack: Array, largest: bool) -> Array:
 
 def _with_values(xp: Namespace, stack: Array, index: Array) -> State:
     outer, length, inner = stack.shape
-    if not stack.flags.c_contiguous:
-        return xp.take_along_axis(stack, index[:, None], axis=1)[:, 0], index
     places = index + xp.arange(0, outer * length, length)[:, None]
     if inner > 1:
         places *= inner

@@ -7,6 +7,9 @@ from tensorcli.core.tensor import Array, Namespace
 from tensorcli.kernels.keys import floats_from_keys, order_keys, signed
 from tensorcli.kernels.nonzero import flat_positions, picked
 
+# NumPy pays about 15 ns for each lane that it sorts.
+SHORT_LANE = 4
+
 # Lane kernels take C-contiguous 2-D blocks, one lane to a row, and return a tuple of the same.
 
 
@@ -26,9 +29,28 @@ def sort(xp: Namespace, lanes: Array, *, descending: bool, length: int, indices:
 
 def gather(xp: Namespace, lanes: Array, order: Array) -> Array:
     """`take_along_axis` on rows, for indices known to be in range."""
-    if len(lanes) > 1:
-        order = order + xp.arange(0, lanes.size, lanes.shape[1])[:, None]
-    return picked(xp, lanes, order)
+    return picked(xp, lanes, _flat(xp, order, lanes.shape[1]))
+
+
+def _flat(xp: Namespace, order: Array, length: int) -> Array:
+    """Indices within rows of `length`, as positions in all the rows."""
+    if len(order) == 1:
+        return order
+    starts = xp.arange(0, len(order) * length, length)[:, None]
+    if order.shape[1] > SHORT_LANE:
+        return order + starts
+    return xp.concatenate([order[:, at : at + 1] + starts for at in range(order.shape[1])] or [order], axis=1)
+
+
+def _sort_rows(xp: Namespace, rows: Array) -> None:
+    """Sort integers in place. Short rows go through a network of exchanges between whole columns."""
+    if (length := rows.shape[1]) > SHORT_LANE:
+        rows.sort()
+        return
+    for left in (left for turn in range(length) for left in range(turn % 2, length - 1, 2)):
+        least = xp.minimum(rows[:, left], rows[:, left + 1])
+        rows[:, left + 1] = xp.maximum(rows[:, left], rows[:, left + 1])
+        rows[:, left] = least
 
 
 def stable_order(xp: Namespace, keys: Array) -> Array:
@@ -43,8 +65,11 @@ def stable_order(xp: Namespace, keys: Array) -> Array:
     else:
         packed = keys.astype(xp.int32 if 8 * keys.itemsize + position_bits <= 32 else xp.int64)
         packed <<= position_bits
-    packed |= xp.arange(keys.shape[1], dtype=packed.dtype)
-    packed.sort()
+    if keys.shape[1] > SHORT_LANE:
+        packed |= xp.arange(keys.shape[1], dtype=packed.dtype)
+    for position in range(1, keys.shape[1]) if keys.shape[1] <= SHORT_LANE else ():
+        packed[:, position] |= position
+    _sort_rows(xp, packed)
     tied = (packed[:, 1:] ^ packed[:, :-1]) < (1 << position_bits) if dropped_bits else None
     packed &= (1 << position_bits) - 1
     order = packed.view(xp.int64) if packed.itemsize == 8 else packed.astype(xp.int64)
@@ -97,12 +122,12 @@ def _complex_order(xp: Namespace, lanes: Array, descending: bool) -> Array:
 def _sorted_values(xp: Namespace, lanes: Array, descending: bool) -> Array:
     if dtypes.is_integer(lanes.dtype):
         wide = lanes.astype(xp.int16) if lanes.itemsize == 1 else lanes.copy()  # bytes have no vectorised sort
-        wide.sort()
+        _sort_rows(xp, wide)
         return (wide[:, ::-1] if descending else wide).astype(lanes.dtype, copy=False)
     integer, negative_zero, nan_key = signed(lanes.itemsize)
-    if lanes.itemsize == 2:
+    if lanes.itemsize == 2 or lanes.shape[1] <= SHORT_LANE:
         keys = order_keys(xp, lanes, descending)
-        keys.sort()
+        _sort_rows(xp, keys)
         values = floats_from_keys(xp, keys, lanes.dtype, descending)
     else:
         values = -lanes if descending else lanes.copy()
@@ -135,7 +160,7 @@ def unsort(xp: Namespace, values: Array, indices: Array, *, length: int) -> tupl
     lanes = xp.zeros((len(values), length), values.dtype)
     if values.size:
         check_range(int(indices.min()), int(indices.max()), length)
-        places = (indices + xp.arange(0, lanes.size, length)[:, None]).reshape(-1)
+        places = _flat(xp, indices, length).reshape(-1)
         taken = xp.zeros(lanes.size, bool)
         taken[places] = True
         if xp.count_nonzero(taken) < places.size:

@@ -20,6 +20,9 @@ from tensorcli.plan.needs import Demands
 from tensorcli.plan.planner import Planner
 from tensorcli.plan.sweep import Blocks, Visit
 
+# Up to so many, a vectorised comparison for each is faster than `bincount`.
+FEW_BINS = 24
+
 
 class Histogram(NamedTuple):
     """Bins of one width from `low` to `high`. An integer's own bin runs from half below it to half above."""
@@ -94,13 +97,18 @@ def _histogram(planner: Planner, finite: Value, low: Any, high: Any, bins: int) 
 
 def _count(low: float, high: float, bins: int, block: Array) -> Array:
     """The halves keep a range as wide as the whole type from overflowing. NaN goes to a bin past the last."""
-    block = widen(np, np.reshape(block, -1))
+    block = widen(np, np.ravel(block, "K"))
+    if not block.size:
+        return np.zeros(bins, np.intp)
     plain = block.dtype == np.float32 and 1e-30 < high - low < 1e30
     places = block - np.float32(low) if plain else block.astype(np.float64) / 2 - low / 2
     if bins > 1:
         places /= ((high - low) if plain else (high / 2 - low / 2)) / bins
     np.minimum(places, bins - 1, out=places)
-    return np.bincount(np.fmin(places, bins, out=places).astype(np.intp), minlength=bins + 1)[:bins]
+    if bins > FEW_BINS:
+        return np.bincount(np.fmin(places, bins, out=places).astype(np.intp), minlength=bins + 1)[:bins]
+    places = (np.fmin(places, bins) if np.isnan(places.max()) else places).astype(np.uint8)
+    return np.array([np.count_nonzero(places == place) for place in range(bins)])
 
 
 def _count_blocks(count: partial[Array], blocks: Blocks) -> Array:

@@ -4,9 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from tensorcli.core import dtypes
 from tensorcli.core.regions import Region
 from tensorcli.core.tensor import Array, Sink
 from tensorcli.kernels.elementwise import widen
+
+
+def _ends(block: Array) -> Array:
+    """Three 16-bit floats that hold the least, the greatest and any NaN, found at the speed of integers."""
+    bits = block.view(np.int16)
+    return np.array([bits.min(), bits.max(), bits.view(np.uint16).max().view(np.int16)]).view(block.dtype)
 
 
 class Tally(Sink):
@@ -20,10 +27,11 @@ class Tally(Sink):
         self.nan = self.inf = 0
 
     def write(self, region: Region, block: Array) -> tuple[Any, Any, int, int]:
-        block = widen(np, block)
-        low, high = (None, None) if block.dtype.kind == "c" else (block.min(), block.max())
+        ends = widen(np, _ends(block) if block.itemsize == 2 and dtypes.is_narrow(block.dtype) else block)
+        low, high = (None, None) if ends.dtype.kind == "c" else (ends.min(), ends.max())
         if low is not None and high is not None and np.isfinite(low) and np.isfinite(high):
             return low, high, 0, 0
+        block = widen(np, block)
         nan = int(np.count_nonzero(np.isnan(block)))
         if nan and low is not None:
             low, high = (

@@ -160,6 +160,10 @@ def transpose(node: Node, axes: Iterable[int | None]) -> Node:
     return view(node, whole(node.shape), axes)
 
 
+def untranspose(node: Node, axes: Sequence[int]) -> Node:
+    return transpose(node, map(axes.index, range(len(axes))))
+
+
 def along(node: Node, axis: int, positions: range) -> Node:
     region = whole(node.shape)
     return view(node, (*region[:axis], positions, *region[axis + 1 :]), range(len(region)))

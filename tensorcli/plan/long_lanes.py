@@ -50,7 +50,7 @@ def rework(planner: "Planner", call: Lanes, survey: Survey) -> list[Node]:
         parts = [graph.along(part, len(order) - 1, range(call.length)) for part in parts]
     else:
         parts = [_unsort(planner, args[0], args[1], call.length)]
-    return [graph.transpose(part, map(order.index, range(len(order)))) for part in parts]
+    return [graph.untranspose(part, order) for part in parts]
 
 
 def _lies_across(planner: "Planner", survey: Survey, node: Node) -> bool:

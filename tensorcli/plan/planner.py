@@ -1,8 +1,10 @@
 """Run a graph in rounds. Each round is one pass that serves every job that is ready on the same grid."""
 
+from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +17,7 @@ from tensorcli.core.workspace import Workspace
 from tensorcli.plan import graph
 from tensorcli.plan.graph import Lanes, Node, Reduce, Reshape, Source, walk
 from tensorcli.plan.jobs import Fold, Job, Write, compute_all, visit_all
-from tensorcli.plan.needs import Demands, Needs, choose_blocking, combined, no_needs, run_shape
+from tensorcli.plan.needs import SHORTENING, Demands, Needs, choose_blocking, combined, no_needs, run_shape
 from tensorcli.plan.schedule import Schedule
 from tensorcli.plan.survey import Survey
 from tensorcli.plan.sweep import Visit, make_pass, spool_unless_in_order
@@ -41,14 +43,25 @@ class Planner:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self._replacements: dict[Node, Node] = {}  # what earlier passes computed
+        self._surveyed: Survey | None = None  # the latest, while it holds
         self.fused: set[Node] = set()  # lane kernels that are as well placed as they can be
         self._dense: set[Node] = set()  # reductions of sparse tensors that need every element after all
 
     def write(self, goals: Iterable[Goal]) -> None:
-        pending = [goal for goal in goals if goal.node.size]
-        while pending:
-            finished = self._round(pending, [])
-            pending = [goal for goal in pending if goal not in finished]
+        for pending in self._related([goal for goal in goals if goal.node.size]):
+            while pending:
+                finished = self._round(pending, [])
+                pending = [goal for goal in pending if goal not in finished]
+
+    def _related(self, goals: Sequence[Goal]) -> list[list[Goal]]:
+        """Groups that share no input. Each round surveys all that is pending, which is too slow for thousands."""
+        if len(goals) <= 8:
+            return [list(goals)]
+        inputs = [{source.tensor.stream or source for source in self.sources([goal.node])} for goal in goals]
+        readers = Counter(each for own in inputs for each in own)
+        alone = [all(readers[each] == 1 for each in own) for own in inputs]
+        sharing = [goal for goal, is_alone in zip(goals, alone, strict=True) if not is_alone]
+        return [sharing, *([goal] for goal in compress(goals, alone))]
 
     def keep(self, nodes: Sequence[Node]) -> list[Node]:
         """Compute nodes into memory or scratch, row-major, and give the nodes that read them back."""
@@ -73,15 +86,22 @@ class Planner:
 
     def prepare(self, nodes: Sequence[Node]) -> Survey:
         """Run the passes that `nodes` wait for."""
+        if self._surveyed and all(self.resolve(node) in self._surveyed.needs for node in nodes):
+            return self._surveyed
         while (survey := self.survey(nodes)).barriers:
             self._round([], nodes)
         return survey
 
     def survey(self, nodes: Iterable[Node]) -> Survey:
-        return Survey(self.workspace, map(self.resolve, nodes), self.args_of, self.fused, self._dense)
+        self._surveyed = Survey(self.workspace, map(self.resolve, nodes), self.args_of, self.fused, self._dense)
+        return self._surveyed
 
     def replace(self, node: Node, computed: Node) -> None:
-        self._replacements[node] = computed
+        self._replacements[node], self._surveyed = computed, None
+
+    def _replace_all(self, pairs: Iterable[tuple[Node, Node]]) -> None:
+        for node, computed in pairs:
+            self.replace(node, computed)
 
     def resolve(self, node: Node) -> Node:
         while node in self._replacements:
@@ -122,8 +142,25 @@ class Planner:
         kept = [goal.node for goal in group if not goal.sinks]
         later = [*(goal.node for goal in pending if goal not in group), *wanted]
         self._spool_if_needed_again([goal.visited for goal in group], later, ignoring=kept)
+        if self._turn_crossing_lanes(group, survey):
+            return []
         self._run(group)
         return group
+
+    def _turn_crossing_lanes(self, group: Sequence[Goal], survey: Survey) -> bool:
+        """Whole lanes that lie across their output would be written in crumbs. Keep them lane by lane first."""
+        workspace, nodes = self.workspace, [self.resolve(goal.node) for goal in group if not goal.folds]
+        if not nodes:
+            return False
+        needs = combined(survey.needs[node] for node in nodes)
+        needs = needs._replace(run=run_shape(workspace, nodes[0].shape, min(node.dtype.itemsize for node in nodes)))
+        order = sorted(range(len(needs.whole)), key=lambda axis: needs.whole[axis] > 1)
+        if order == sorted(order) or needs.run_bytes <= SHORTENING * max(workspace.tile_bytes, needs.whole_bytes):
+            return False
+        self.spool_streams(nodes)
+        for node, kept in zip(nodes, self.keep([graph.transpose(node, order) for node in nodes]), strict=True):
+            self.replace(node, graph.untranspose(kept, order))
+        return True
 
     def _outermost_reductions(self, root: Node) -> list[Node]:
         def shrinks(node: Node) -> bool:
@@ -172,7 +209,7 @@ class Planner:
         if written := [goal.node.dtype.itemsize for goal in group if not goal.folds]:
             least = least._replace(run=run_shape(workspace, nodes[0].shape, min(written)))
         self._do(jobs, nodes, self._demands(group), least)
-        self._replacements.update(computed)
+        self._replace_all(computed.items())
 
     def _do(self, jobs: Sequence[Job], nodes: Sequence[Node], demands: Demands, least: Needs) -> None:
         visit = Visit(partial(visit_all, jobs), partial(compute_all, jobs))
@@ -214,22 +251,22 @@ class Planner:
         turned = graph.transpose(source, order)
         store = self.workspace.store(turned.shape, turned.dtype)
         self._do([Write([store])], [turned], Demands(), no_needs(turned.shape, 1))
-        self._replacements[source] = graph.transpose(Source(store), map(order.index, range(len(order))))
+        self.replace(source, graph.untranspose(Source(store), order))
 
     def _rework(self, barrier: Node, survey: Survey) -> None:
         """Replace a barrier that takes more than one plain pass."""
         from tensorcli.plan import long_lanes, sparse, sparse_reduce  # they build on this class
 
         if isinstance(barrier, Reshape):
-            self._replacements[barrier] = graph.reshape(self.keep(barrier.args)[0], barrier.shape)
+            self.replace(barrier, graph.reshape(self.keep(barrier.args)[0], barrier.shape))
         elif isinstance(barrier, Lanes):
             pairs = zip(barrier.parts, long_lanes.rework(self, barrier, survey), strict=True)
-            self._replacements.update((old, new) for old, new in pairs if new is not old)
+            self._replace_all((old, new) for old, new in pairs if new is not old)
         elif isinstance(barrier, Source) and isinstance(tensor := barrier.tensor, Scattered):
             pieces = tensor.pieces(sparse.task_entries(self.workspace))
-            self._replacements[barrier] = Source(sparse.ordered(self, tensor.name, tensor.shape, tensor.dtype, pieces))
+            self.replace(barrier, Source(sparse.ordered(self, tensor.name, tensor.shape, tensor.dtype, pieces)))
         elif isinstance(barrier, Reduce) and (parts := sparse_reduce.reduce(self, barrier)):
-            self._replacements.update(zip(barrier.parts, parts, strict=True))
+            self._replace_all(zip(barrier.parts, parts, strict=True))
         else:
             self._dense.add(barrier)
 

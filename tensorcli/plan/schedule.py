@@ -10,7 +10,7 @@ import numpy as np
 from tensorcli.core.device import Device
 from tensorcli.core.dtypes import DType
 from tensorcli.core.regions import Region, Shape, as_slice, shape_of
-from tensorcli.core.tensor import Array, Namespace, Tensor
+from tensorcli.core.tensor import Array, Namespace, Tensor, row_major
 from tensorcli.kernels import elementwise
 from tensorcli.plan.graph import Call, Constant, Kernel, Lanes, Map, Node, Part, Reduce, Source, View, walk
 
@@ -123,7 +123,7 @@ def place(window: Window, region: Region) -> Region:
 
 def along_lanes(kernel: Kernel, axis: int, xp: Namespace, *blocks: Array) -> tuple[Array, ...]:
     """Run a lane kernel, which takes and gives one lane to a row, along any axis."""
-    moved = [xp.ascontiguousarray(block.swapaxes(axis, -1)) for block in blocks]
+    moved = [row_major(xp, block.swapaxes(axis, -1)) for block in blocks]
     outer = moved[0].shape[:-1]
     results = kernel(xp, *(block.reshape(prod(outer), block.shape[-1]) for block in moved))
     return tuple(result.reshape(*outer, result.shape[-1]).swapaxes(axis, -1) for result in results)

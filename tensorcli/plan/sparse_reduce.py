@@ -33,8 +33,14 @@ class Partial(NamedTuple):
     state: State
 
     def at(self, index: Array) -> "Partial":
-        lanes, count, first, unbroken, state = self
-        return Partial(lanes[index], count[index], first[index], unbroken[index], tuple(part[index] for part in state))
+        lanes, count, first, unbroken, *state = (_picked(part, index) for part in (*self[:4], *self.state))
+        return Partial(lanes, count, first, unbroken, tuple(state))
+
+
+def _picked(figures: Array, index: Array) -> Array:
+    if isinstance(index, slice):
+        return figures[index]
+    return figures.take(index, mode="wrap") if figures.strides[0] else figures  # all alike, in any order
 
 
 def reduce(planner: "Planner", call: Reduce) -> list[Node] | None:
@@ -50,7 +56,7 @@ def reduce(planner: "Planner", call: Reduce) -> list[Node] | None:
     if not in_order and min(form.stored.stored, call.size) * LANE_BYTES > workspace.memory:
         order = [*kept, *call.axes]
         turned = Reduce(reducer, graph.transpose(arg, order), tuple(range(len(kept), len(order))))
-        return [graph.transpose(part, map(order.index, range(len(order)))) for part in turned.parts]
+        return [graph.untranspose(part, order) for part in turned.parts]
     length, (fill,) = arg.size // call.size, form.fills
     spools = [Spool(workspace, dtype) for dtype in (INT64, *call.dtypes)]
 

@@ -9,10 +9,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import cloudpickle
-import numpy as np
 
 from tensorcli.core.errors import Named
 from tensorcli.core.files import File, OnlyHere, Stream
+from tensorcli.core.passes import prepare_thread
 
 # What guards or caches a tensor's state in one process starts afresh in another.
 FRESH = {type(threading.Lock()): threading.Lock, threading.local: threading.local}
@@ -90,8 +90,8 @@ class Parcel:
 
     def run(self, tasks: Sequence[Any]) -> list[Any]:
         kernel, files = self._unpacked
-        with np.errstate(all="ignore"):
-            results = [kernel(task) for task in tasks]
+        prepare_thread()
+        results = [kernel(task) for task in tasks]
         for file in files:
             os.close(os.dup(file.fd))  # a network file system sends what was written when a descriptor is closed
         return results

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorcli.core.passes import Pass, Result
+from tensorcli.core.passes import Pass, Result, prepare_thread
 
 # Starts a task, and gives a function that waits for its result.
 Submit = Callable[[Callable[[Any], Any], Any], Callable[[], Any]]
@@ -20,13 +20,11 @@ Submit = Callable[[Callable[[Any], Any], Any], Callable[[], Any]]
 # Work that holds the GIL goes to forked processes, if there is enough of it to repay starting them.
 FORK_TASKS = 8
 
-ignore_float_errors = partial(np.seterr, all="ignore")
-
 
 class ThreadRunner:
     def __init__(self, threads: int, memory: int) -> None:
         self.threads, self.memory = threads, memory
-        ignore_float_errors()
+        prepare_thread()
         # Freeing one large buffer makes glibc keep smaller ones instead of returning them to the kernel.
         # Kernels can then allocate freely: each block gets the same warm pages, without page faults.
         np.empty(min(30 << 20, memory // 16), np.uint8)
@@ -77,7 +75,7 @@ def _threads(count: int) -> Iterator[Submit]:
     waiting: SimpleQueue[_Job | None] = SimpleQueue()
 
     def work() -> None:
-        ignore_float_errors()
+        prepare_thread()
         for job in iter(waiting.get, None):
             job.run()
 

@@ -16,7 +16,6 @@ LIBRARY_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError)
 
 KNOWN_CAUSES = {
     "truncated file": "is cut short: it is smaller than its header says",
-    "bad byte number in an address": "is cut short or damaged: its header is incomplete",
     "unable to lock": "is locked by another program, which may be writing it",
     "already open for write": "is being written by another program, or one that crashed (h5clear -s clears the mark)",
     "external raw data file": "keeps its values in an external file that is missing",
@@ -34,7 +33,7 @@ def translated() -> Iterator[None]:
             raise Error(cause) from error
         if number := re.search(r"errno = ([1-9]\d*)", text):
             raise Error(os.strerror(int(number[1]))) from error
-        raise Error(f"HDF5 cannot handle it, so it may be damaged: {text}") from error
+        raise Error(f"HDF5 cannot handle it, so it may be cut short or damaged: {text}") from error
 
 
 def open_file(file: File, mode: str, locking: bool | None = None) -> h5py.File:
