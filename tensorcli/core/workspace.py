@@ -37,7 +37,7 @@ class Workspace:
         self.run_bytes = unit // 16  # the shortest read or write worth a call
         self.tile_bytes = 8 * unit  # a block that serves two storage orders, or spans a reduction
         self.lane_bytes = 16 * unit  # a lane that is sorted whole
-        self.chunk_bytes = 32 * unit  # the decoded chunks that a task holds
+        self.chunk_bytes = max(32 * unit, min(memory // 32, 128 * unit))  # the most decoded chunks that a task holds
         self._spare = 48 * unit  # what is left for results kept between passes
 
     def fresh(self) -> "Workspace":

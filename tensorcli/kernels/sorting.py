@@ -55,6 +55,8 @@ def _sort_rows(xp: Namespace, rows: Array) -> None:
 
 def stable_order(xp: Namespace, keys: Array) -> Array:
     """A stable argsort of rows from the plain, vectorised sort: each position rides in its key's low bits."""
+    if _is_sorted(keys):
+        return xp.broadcast_to(xp.arange(keys.shape[1]), keys.shape).copy()
     position_bits = (keys.shape[1] - 1).bit_length()
     dropped_bits = 0
     if keys.itemsize == 8:
@@ -76,6 +78,11 @@ def stable_order(xp: Namespace, keys: Array) -> Array:
     if tied is not None and tied.any():
         _settle_ties(xp, keys, order, tied, dropped_bits)
     return order
+
+
+def _is_sorted(keys: Array) -> bool:
+    """A corner of the block usually settles it."""
+    return keys.shape[1] > 64 and all((part[:, 1:] >= part[:, :-1]).all() for part in (keys[:1, :64], keys))
 
 
 def _settle_ties(xp: Namespace, keys: Array, order: Array, tied: Array, dropped_bits: int) -> None:

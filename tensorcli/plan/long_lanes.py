@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from functools import partial
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorcli.core.dtypes import INT64
 from tensorcli.core.regions import Region, replaced, single_lanes
-from tensorcli.core.tensor import Array, Namespace, Sink
+from tensorcli.core.tensor import Array, InMemory, Namespace, Sink
 from tensorcli.kernels import sorting
 from tensorcli.plan import graph, merge
 from tensorcli.plan.graph import Lanes, Node, Source
@@ -49,7 +50,7 @@ def rework(planner: "Planner", call: Lanes, survey: Survey) -> list[Node]:
         parts = sort_in_runs(planner, args[0], None, options["descending"], options["indices"])
         parts = [graph.along(part, len(order) - 1, range(call.length)) for part in parts]
     else:
-        parts = [_unsort(planner, args[0], args[1], call.length)]
+        parts = [_scatter(planner, args, call.length) or _unsort(planner, args[0], args[1], call.length)]
     return [graph.untranspose(part, order) for part in parts]
 
 
@@ -125,6 +126,27 @@ def sort_in_runs(planner: "Planner", keys: Node, payload: Node | None, descendin
         if span < length:
             runs = planner.keep(runs)
     return runs
+
+
+def _scatter(planner: "Planner", args: Sequence[Node], length: int) -> Node | None:
+    """Put each value straight in its place. None if that takes too much memory, or if an index repeats."""
+    workspace, values = planner.workspace, args[0]
+    shape = replaced(values.shape, [len(values.shape) - 1], length)
+    if workspace.shared or prod(shape) * (values.dtype.itemsize + 1) > workspace.memory // 4:
+        return None
+    planner.spool_streams(args)
+    lanes, taken = np.zeros(shape, values.dtype), np.zeros(shape, bool)
+
+    def place(blocks: Blocks) -> None:
+        for region, (elements, indices) in blocks:
+            sorting.check_range(int(indices.min()), int(indices.max()), length)
+            for lane, local in zip(single_lanes(region), np.ndindex(indices.shape[:-1]), strict=True):
+                at = tuple(axis.start for axis in lane)
+                lanes[at][indices[local]], taken[at][indices[local]] = elements[local], True
+
+    for _ in planner.sweep(args, Visit(place), Demands()):
+        pass
+    return Source(InMemory(lanes)) if np.count_nonzero(taken) == values.size else None
 
 
 def _unsort(planner: "Planner", values: Node, indices: Node, length: int) -> Node:

@@ -8,7 +8,7 @@ from tensorcli.core.regions import Axes, Shape, enclosing_slab, grown
 from tensorcli.core.workspace import Workspace
 
 # How far reads may fall below their preferred length before a copy in another order is cheaper.
-SHORTENING = 32
+SHORTENING = 16
 
 
 class Needs(NamedTuple):
@@ -29,6 +29,12 @@ class Needs(NamedTuple):
     @property
     def run_bytes(self) -> float:
         return prod(longest([self.whole, self.run])) * self.weight
+
+    def crumbles(self, workspace: Workspace) -> bool:
+        """Whether so few whole lanes fit in a tile that reading or writing across them takes too many calls."""
+        if self.run_bytes <= max(workspace.tile_bytes, self.whole_bytes):
+            return False
+        return workspace.tile_bytes / prod(self.whole) < workspace.run_bytes / SHORTENING
 
     def chunks_fit(self, workspace: Workspace, block: Shape) -> bool:
         tile = longest([block, self.chunk])
@@ -110,7 +116,8 @@ def choose_blocking(workspace: Workspace, shape: Shape, needs: Needs, demands: D
         if starved or crowded or not needs.chunks_fit(workspace, tile):
             return None
     first = () if demands.ordered else demands.reduced
-    axes = sorted(range(len(shape)), key=lambda axis: (axis not in first, -axis))
+    column_major = not demands.ordered and needs.run[:1] > (1,) == needs.run[-1:]
+    axes = sorted(range(len(shape)), key=lambda axis: (axis not in first, axis if column_major else -axis))
     elements = workspace.block_bytes / max(needs.weight, demands.result_bytes / 3)
     tile = grown(tile, shape, elements, axes)
     block = grown(unit, tile, elements, axes)

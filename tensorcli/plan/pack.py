@@ -20,6 +20,9 @@ from tensorcli.plan.needs import Demands
 from tensorcli.plan.planner import Planner
 from tensorcli.plan.sweep import Blocks, Visit
 
+# Up to this length, a running count is cheaper than a search for each row.
+NARROW_ROW = 8
+
 
 def pack(workspace: Workspace, shape: Shape, dtype: DType, pieces: Iterable[Entries]) -> Csr:
     """A piece may continue the row that the one before it ended in."""
@@ -29,6 +32,9 @@ def pack(workspace: Workspace, shape: Shape, dtype: DType, pieces: Iterable[Entr
     written = 0
 
     def write_pointers(stop: int, rows: Array, starts: Array) -> int:
+        if len(rows) and rows[-1] - rows[0] < len(rows) and rows[0] <= written < stop:  # no row is left out
+            pointers.write((range(written, stop),), starts[len(rows) - (stop - written) : -1] + cols.length)
+            return stop
         for first in range(written, stop, INDEX_STEP):
             numbers = range(first, min(stop, first + INDEX_STEP))
             among = np.searchsorted(rows, np.arange(numbers.start, numbers.stop))
@@ -50,7 +56,7 @@ def entries_of(planner: Planner, node: Node, keep_zeros: bool, then: Callable[[E
     if (form := sparse.form_of(planner, [node])) and not form.fills[0]:
         yield from form.run(partial(_stored_entries, keep_zeros, then))
         return
-    demands = Demands(ordered=True, result_bytes=4 + node.dtype.itemsize)
+    demands = Demands(ordered=True, result_bytes=4 + node.dtype.itemsize + 16 // max(1, node.shape[-1]))
     visit = Visit(partial(_as_entries, node.shape, then), partial(_nonzero, node.shape[-1]))
     for task in planner.sweep([node], visit, demands):
         yield from task
@@ -65,8 +71,12 @@ def _stored_entries(
 
 def _nonzero(full_width: int, xp: Namespace, region: Region, block: Array) -> tuple[Array, Array, Array]:
     """A block's row pointers, columns and values."""
-    width, positions = block.shape[-1], flat_positions(xp, is_nonzero(xp, block))
-    pointers = xp.searchsorted(positions, xp.arange(0, block.size + 1, width))
+    width, positions = block.shape[-1], flat_positions(xp, stored := is_nonzero(xp, block))
+    if width > NARROW_ROW:
+        pointers = xp.searchsorted(positions, xp.arange(0, block.size + 1, width))
+    else:
+        pointers = xp.zeros(block.size // width + 1, xp.int64)
+        pointers[1:] = xp.cumsum(stored.reshape(-1))[width - 1 :: width]
     cols = positions.astype(xp.int32 if full_width < 2**31 else xp.int64)
     cols -= cols // width * width - region[-1].start
     return pointers, cols, picked(xp, block, positions)

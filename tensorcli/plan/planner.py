@@ -17,7 +17,7 @@ from tensorcli.core.workspace import Workspace
 from tensorcli.plan import graph
 from tensorcli.plan.graph import Lanes, Node, Reduce, Reshape, Source, walk
 from tensorcli.plan.jobs import Fold, Job, Write, compute_all, visit_all
-from tensorcli.plan.needs import SHORTENING, Demands, Needs, choose_blocking, combined, no_needs, run_shape
+from tensorcli.plan.needs import Demands, Needs, choose_blocking, combined, no_needs, run_shape
 from tensorcli.plan.schedule import Schedule
 from tensorcli.plan.survey import Survey
 from tensorcli.plan.sweep import Visit, make_pass, spool_unless_in_order
@@ -148,16 +148,20 @@ class Planner:
         return group
 
     def _turn_crossing_lanes(self, group: Sequence[Goal], survey: Survey) -> bool:
-        """Whole lanes that lie across their output would be written in crumbs. Keep them lane by lane first."""
+        """Whole lanes that lie across their output would be written in crumbs, so they get a pass of their own."""
         workspace, nodes = self.workspace, [self.resolve(goal.node) for goal in group if not goal.folds]
         if not nodes:
             return False
         needs = combined(survey.needs[node] for node in nodes)
         needs = needs._replace(run=run_shape(workspace, nodes[0].shape, min(node.dtype.itemsize for node in nodes)))
         order = sorted(range(len(needs.whole)), key=lambda axis: needs.whole[axis] > 1)
-        if order == sorted(order) or needs.run_bytes <= SHORTENING * max(workspace.tile_bytes, needs.whole_bytes):
+        if order == sorted(order) or not needs.crumbles(workspace):
             return False
         self.spool_streams(nodes)
+        calls = [node for node in walk(nodes, self.args_of) if isinstance(node, Lanes | Reduce)]
+        if all(isinstance(call, Reduce) for call in calls):
+            self._run([Goal(calls[0])])
+            return True
         for node, kept in zip(nodes, self.keep([graph.transpose(node, order) for node in nodes]), strict=True):
             self.replace(node, graph.untranspose(kept, order))
         return True

@@ -8,7 +8,7 @@ from tensorcli.core.sparse import Scattered
 from tensorcli.core.workspace import Workspace
 from tensorcli.kernels import sorting
 from tensorcli.plan.graph import Call, Constant, Lanes, Map, Node, Part, Reduce, Source, View, note_sparse, walk
-from tensorcli.plan.needs import SHORTENING, Needs, combined, longest, no_needs, run_shape
+from tensorcli.plan.needs import Needs, combined, longest, no_needs, run_shape
 
 # The lane kernels that `long_lanes` can run on a lane in pieces.
 SPLITTABLE = (sorting.sort, sorting.unsort, sorting.accumulate)
@@ -130,5 +130,5 @@ class Survey:
         else:
             assert isinstance(call, Lanes)
             long = needs.whole_bytes > workspace.lane_bytes and call.kernel in SPLITTABLE
-            fits = not long and (prod(needs.run) == 1 or needs.run_bytes <= SHORTENING * workspace.tile_bytes)
+            fits = not long and not needs.crumbles(workspace)
         return call in self._fused or (fits and needs.chunks_fit(workspace, needs.whole))

@@ -159,7 +159,7 @@ class ByChunks(ByLibrary):
         met = list(product(*map(_chunks_met, region, self._chunk)))
         if len(met) == 1:
             return self._part(region, *zip(*met[0], strict=True))
-        block = np.empty(shape_of(region), self.dtype)
+        block = np.empty(shape_of(region), self.dtype, "F" if self._chunk[-1] < 16 < self._chunk[0] else "C")
         for origin, outer, inner in (zip(*axes, strict=True) for axes in met):
             block[outer] = self._part(region, origin, outer, inner)
         return block
