@@ -8,9 +8,8 @@ from functools import partial
 
 import click
 
-from tensorcli.cli import summary
+from tensorcli.cli import everyday, operations, summary
 from tensorcli.cli.engine import Engine
-from tensorcli.cli.main import COMMANDS
 from tensorcli.cli.matches import matches, with_addresses
 from tensorcli.cli.messages import complain, describe_failure, exact_text, print_json, printable
 from tensorcli.cli.options import MAIN, Call, Settings
@@ -25,6 +24,8 @@ SMALL_FILE_BYTES = 16 << 20
 # The budget of a small file. It is the same for any number of threads, so that the results are too.
 SMALL_FILE_BUDGET = 256 << 20
 MOST_TO_A_TASK = 32
+# A task may go to another process, so it names its command.
+BODIES = {command.name: command.body for command in (*operations.COMMANDS, *everyday.COMMANDS)}
 
 
 def run(call: Call, settings: Settings, engine: Engine) -> int:
@@ -74,7 +75,7 @@ def _run_some(settings: Settings, calls: Sequence[Call]) -> list[Report]:
     for call in calls:
         try:
             with Engine(call.command, settings) as engine, Session(call, settings, engine) as session:
-                COMMANDS[call.command].body(session, **call.arguments)
+                BODIES[call.command](session, **call.arguments)
             reports.append(session.report())
         except click.UsageError as error:
             raise Error(error.message) from None  # it would be the same for every file

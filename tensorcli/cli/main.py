@@ -10,14 +10,27 @@ import click
 
 from tensorcli import __version__
 from tensorcli.cli import everyday, operations
+from tensorcli.cli.completion import completion
 from tensorcli.cli.messages import complain, describe_failure
 from tensorcli.core import signals
+from tensorcli.core.errors import suggestion
 
-SECTIONS = {"Operations": operations.COMMANDS, "Everyday commands": everyday.COMMANDS}
+SECTIONS: dict[str, Sequence[click.Command]] = {
+    "Operations": operations.COMMANDS,
+    "Everyday commands": everyday.COMMANDS,
+    "Setting up": [completion],
+}
 COMMANDS = {str(command.name): command for commands in SECTIONS.values() for command in commands}
 
 
 class Commands(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(f"There is no command {args[0]}{suggestion(args[0], COMMANDS)}")
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in SECTIONS.items():
             with formatter.section(title):
