@@ -22,6 +22,7 @@ def main():
     parser.add_argument("--scale", type=float, default=1, help="of the input sizes")
     parser.add_argument("--repeat", type=int, default=5, help="runs of each contender; slow ones get fewer")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--memory", metavar="SIZE", help="tensorcli's budget, to see that its peak stays within it")
     parser.add_argument("--folder", type=Path, help="keep the inputs here for the next run")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
@@ -29,7 +30,7 @@ def main():
 
     with ExitStack() as stack:
         folder = options.folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tensorcli-bench-")))
-        bench = Bench(folder.absolute(), options.seed, options.repeat, options.device)
+        bench = Bench(folder.absolute(), options.seed, options.repeat, options.device, options.memory)
         print(report.machine(), flush=True)
         all_right = True
         for suite in options.suites or ["core"]:

@@ -83,14 +83,13 @@ class Row(NamedTuple):
 
 
 class Bench:
-    def __init__(self, folder, seed, repeat, device):
+    def __init__(self, folder, seed, repeat, device, memory):
         self.inputs, self.runs, self.seed, self.repeat = folder / "inputs", folder / "runs", seed, repeat
         self.inputs.mkdir(parents=True, exist_ok=True)
         unusual = ("TENSORCLI_", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith(unusual)}
         self.environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-        if device != "cpu":
-            self.environment["TENSORCLI_DEVICE"] = device
+        self.environment |= {"TENSORCLI_DEVICE": device, "TENSORCLI_MEMORY": memory or ""}
 
     def run(self, job):
         inputs = {name: self._made(name, script) for name, script in job.inputs.items()}

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support import assert_same
 
-LIBRARIES = {"h5py", "scipy", "isal", "hdf5plugin", "ml_dtypes"}
+LIBRARIES = {"h5py", "scipy", "isal", "hdf5plugin", "ml_dtypes", "cupy", "distributed", "matplotlib"}
 SCRIPT = """
 import json, sys
 from tensorcli.cli.main import run
@@ -20,10 +20,14 @@ print(json.dumps(list(sys.modules)))
 """
 
 
-def loaded_by(*commands):
+def loaded_by(*commands, among=LIBRARIES):
     done = subprocess.run([sys.executable, "-c", SCRIPT, *commands], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return LIBRARIES & set(json.loads(done.stdout.splitlines()[-1]))
+    return among & set(json.loads(done.stdout.splitlines()[-1]))
+
+
+def test_help_loads_no_numpy(cli):
+    assert not loaded_by("--help", "--version", "sort --help", "completion bash", among={"numpy", "rich"})
 
 
 def test_npy_commands_load_none(cli):
