@@ -1,3 +1,3 @@
 """Sort, search, pack and compute on tensors in files of any size."""
 
-__version__ = "0.1.0.dev0"
+__version__ = "0.1.0"

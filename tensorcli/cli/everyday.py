@@ -25,7 +25,7 @@ def info(session: Session, addresses: Addresses, stats: bool) -> int:
     """List every tensor in each file, from headers alone.
 
     \b
-      tensorcli info run.h5 model.safetensors --stats
+      tensorcli info scan.h5 model.safetensors --stats
     """
     from tensorcli.cli.reports.info import report
 
@@ -37,7 +37,7 @@ def show(session: Session, addresses: Addresses, expression: str | None) -> None
     """Print values with their indices, reading only what is shown.
 
     \b
-      tensorcli show 'run.h5:/frames[0, 100:110, 200:210]'
+      tensorcli show 'scan.h5:/data[0, 10:20, 30:40]'
     """
     from tensorcli.cli.reports.show import report
 
@@ -60,7 +60,7 @@ def plot(
     A large input is reduced in one pass, in a way that keeps a single outlier or NaN visible.
 
     \b
-      tensorcli plot -e 'max(x, axis=0)' run.h5:/frames
+      tensorcli plot -e 'max(x, axis=0)' scan.h5:/data
     """
     from tensorcli.cli.reports.plot import report
 
@@ -81,7 +81,7 @@ def diff(session: Session, a: str, b: str, rtol: float, atol: float) -> int:
     Exact by default, and NaN equals NaN. Exits with 0 if they agree and with 1 if they differ.
 
     \b
-      tensorcli diff expected.npy run.h5:/out --rtol 1e-5 --atol 1e-8
+      tensorcli diff logits.npy runs/epoch2.h5:/logits --rtol 1e-5 --atol 1e-8
     """
     from tensorcli.cli.reports.diff import report
 
@@ -119,7 +119,7 @@ def convert(session: Session, addresses: Addresses, everything: bool) -> None:
     """Copy a tensor, or a whole container, to another format.
 
     \b
-      tensorcli convert 'run.h5:/frames[::10]' -o frames.npy
+      tensorcli convert 'scan.h5:/data[::2]' -o frames.npy
     """
     from tensorcli.cli import conversion
 
@@ -139,7 +139,7 @@ def concat(session: Session, addresses: Addresses, axis: int, stack: bool) -> No
     """Join tensors along an axis, or along a new one.
 
     \b
-      tensorcli concat part-*.npy -o whole.npy
+      tensorcli concat runs/*.h5 --stack -o history.npy
     """
     from tensorcli.ops.concat import concat
 

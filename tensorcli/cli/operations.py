@@ -52,7 +52,7 @@ def sort(
     """Sort along an axis: stable, with NaN last in both directions.
 
     \b
-      tensorcli sort scores.npy --top 5 -o best.npy --indices which.npy
+      tensorcli sort logits.npy --top 5 -o best.npy --indices which.npy
     """
     from tensorcli.expr.ordering import sorted_lanes
 
@@ -79,7 +79,8 @@ def unsort(session: Session, addresses: Addresses, indices: str, axis: int, size
     """Put sorted values back: the inverse and backward pass of sort.
 
     \b
-      tensorcli unsort grad.npy --indices which.npy --size 1000 -o grad_in.npy
+      tensorcli sort logits.npy --top 5 -o best.npy --indices which.npy
+      tensorcli unsort best.npy --indices which.npy --size 10 -o masked.npy
     """
     from tensorcli.ops.unsort import unsort
 
@@ -187,7 +188,7 @@ def csr_pack(
     """Pack a matrix, or a batch of them, as CSR.
 
     \b
-      tensorcli csr-pack 'counts.h5:/X[:50000]' -o counts.npz
+      tensorcli csr-pack 'counts.h5:/X[:400]' -o counts.npz
     """
     from tensorcli.ops import csr
 
@@ -224,7 +225,7 @@ def csr_resize(session: Session, addresses: Addresses, shape: tuple[int, ...], n
     """Crop or pad a sparse tensor; entries keep their coordinates.
 
     \b
-      tensorcli csr-resize counts.npz --shape 400,250 -o small.npz
+      tensorcli csr-resize counts.h5 --shape 400,250 -o small.npz
     """
     from tensorcli.ops import csr
 
@@ -246,7 +247,8 @@ def csr_unpack(session: Session, addresses: Addresses) -> None:
     """A sparse tensor as a dense one, or as its three members.
 
     \b
-      tensorcli csr-unpack counts.npz --crows p.npy --cols c.npy --values v.npy
+      tensorcli csr-pack counts.h5 -o counts.npz
+      tensorcli csr-unpack counts.npz --crows p.npy --cols c.npy --values d.npy
     """
     from tensorcli.ops import csr
 

@@ -2,7 +2,6 @@
 
 import ast
 import re
-import textwrap
 import unicodedata
 import warnings
 
@@ -28,9 +27,8 @@ class Program:
     def __init__(self, text: str) -> None:
         if len(text) > MOST_CHARACTERS:
             raise Error(f"the program is over {MOST_CHARACTERS:,} characters long")
-        text = textwrap.dedent(re.sub(r"\r\n?", "\n", text)).lstrip(" \t")
-        self.lines = text.split("\n")
-        self.statements = self._parse(text).body
+        self.lines = [line.lstrip(" \t") for line in re.split(r"\r\n?|\n", text)]  # indentation means nothing here
+        self.statements = self._parse("\n".join(self.lines)).body
         if not self.statements:
             raise Error("the program is empty")
         level: list[ast.AST] = list(self.statements)
