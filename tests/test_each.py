@@ -2,12 +2,14 @@
 
 import json
 import os
+import resource
+import subprocess
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from support import assert_same, load
+from support import COMMAND, assert_same, load
 
 from tensorcli.formats.hdf5.writer import Hdf5Writer
 
@@ -137,3 +139,53 @@ def test_files_may_be_replaced_in_place(cli, runs):
 )
 def test_refused_before_any_work(cli, runs, arguments, message):
     assert message in cli.fails("sort", "--each", *arguments)
+
+
+def test_another_input_is_not_overwritten(cli, runs):
+    np.save("r00.npy", [1])
+    assert "also an input" in cli.fails("eval", "x - m", "--each", "runs/*.npy", "m=r00.npy", "-fo", "{name}")
+
+
+def test_mistakes_are_reported_once(cli, runs):
+    assert "unknown function" in cli.fails("eval", "sqr(x)", "--each", "runs/*.npy", "-o", "{name}")
+    assert "needs --each" in cli.fails("sort", "runs/r00.npy", "-o", "{stem}.npy")
+
+
+def test_the_summary_covers_every_output(cli):
+    np.save("a.npy", [1, np.nan, np.inf])
+    np.save("b.npy", [-4, np.nan, 0])
+    assert cli("eval", "x * 2", "--each", "*.npy", "-o", "o/{name}").err.splitlines()[-2].split()[-4:] == [
+        "-8",
+        "inf",
+        "2",
+        "1",
+    ]
+
+
+def test_many_files_share_a_container_with_few_open_at_once(cli, runs, monkeypatch):
+    monkeypatch.setattr("tensorcli.cli.batch.MOST_OPEN", 3)
+    cli("sort", "--each", "runs/*.npy", "-o", "all.h5:{stem}/v", "--indices", "./all.h5:{stem}/i")
+    for stem, array in runs.items():
+        assert_same(load(f"all.h5:{stem}/v"), np.sort(array))
+        assert_same(load(f"all.h5:{stem}/i"), array.argsort(kind="stable"))
+
+
+def test_a_finished_file_is_let_go(cli, runs):
+    def few_descriptors():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (16, 16))
+
+    for command in (["convert", "--each", "runs/*.npy", "-o", "{name}"], ["check", *Path("runs").iterdir()]):
+        subprocess.run([*COMMAND, *command, "--threads", "1", "-q"], preexec_fn=few_descriptors, check=True)
+
+
+def test_a_link_counts_as_an_existing_output(cli, runs):
+    with h5py.File("r00.h5", "w") as file:
+        file["a"], file["data"] = [1], h5py.SoftLink("/a")
+    assert lines(cli("convert", "--each", "runs/r00.*", "-o", "{stem}.h5", "--skip-existing", "--json"))[0]["skipped"]
+
+
+def test_a_small_file_may_use_the_whole_budget(cli, monkeypatch):
+    monkeypatch.setattr("tensorcli.cli.batch.SMALL_FILE_BUDGET", 1 << 20)
+    with h5py.File("x.h5", "w") as file:
+        file.create_dataset("x", (10**7,), "f4", chunks=(10**7,), compression="gzip")
+    assert cli("argmax", "--each", "*.h5", "--memory", "1G").out == b"x.h5\t0\n"

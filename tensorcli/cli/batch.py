@@ -1,10 +1,12 @@
 """`--each`: run a command on many files, with one progress bar and one summary."""
 
+import gc
 import os
 import sys
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import chain
 
 import click
 
@@ -18,12 +20,15 @@ from tensorcli.cli.staging import Item, Staging
 from tensorcli.cli.summary import Report
 from tensorcli.core.errors import Error
 from tensorcli.core.passes import Pass
+from tensorcli.core.workspace import OVER_BUDGET
+from tensorcli.expr.syntax import ProgramError
 
 # Up to this size a file is mostly Python's work, so files run side by side. Larger ones take every thread in turn.
 SMALL_FILE_BYTES = 16 << 20
 # The budget of a small file. It is the same for any number of threads, so that the results are too.
 SMALL_FILE_BUDGET = 256 << 20
 MOST_TO_A_TASK = 32
+MOST_OPEN = 48
 # A task may go to another process, so it names its command.
 BODIES = {command.name: command.body for command in (*operations.COMMANDS, *everyday.COMMANDS)}
 
@@ -44,8 +49,9 @@ def run(call: Call, settings: Settings, engine: Engine) -> int:
                     _print(report, settings, engine, values=not call.outputs)
         for container, staged in staging.containers.items():
             _gather(container, staged, settings, engine)
-        for report in reports * bool(staging.containers):
-            _print(report, settings, engine, values=False)
+        if staging.containers:
+            for report in reports:
+                _print(report, settings, engine, values=False)
     engine.progress.close()
     if not settings.quiet and not settings.as_json:
         summary.show_batch(call.command, reports, engine.figures())
@@ -58,6 +64,7 @@ def _run_all(items: Sequence[Item], settings: Settings, engine: Engine) -> Gener
     budget = min(memory, SMALL_FILE_BUDGET) if small else memory
     # A task may run twice on a cluster, and must then be able to replace what it wrote the first time.
     own = settings._replace(quiet=True, scheduler=None, force=settings.force or on_cluster)
+    own = own._replace(as_json=settings.as_json or not settings.quiet)  # the summary needs each output's range
     own = own._replace(threads=1 if small or on_cluster else engine.threads, memory=budget)
     calls = [
         with_addresses(item.call, partial(os.path.join, os.getcwd())) if on_cluster else item.call for item in items
@@ -66,8 +73,10 @@ def _run_all(items: Sequence[Item], settings: Settings, engine: Engine) -> Gener
     tasks = [calls[start : start + size] for start in range(0, len(calls), size)]
     work = Pass(partial(_run_some, own), tasks, len(tasks), 1 if on_cluster else budget, holds_gil=True)
     with closing(engine.progress.run(work)) as results:
-        for reports in results:
-            yield from reports
+        for call, report in zip(calls, chain.from_iterable(results), strict=True):
+            if budget < memory and OVER_BUDGET in report.get("error", ""):  # small only because it is compressed
+                (report,) = _run_some(own._replace(memory=memory), [call])
+            yield report
 
 
 def _run_some(settings: Settings, calls: Sequence[Call]) -> list[Report]:
@@ -80,7 +89,10 @@ def _run_some(settings: Settings, calls: Sequence[Call]) -> list[Report]:
         except click.UsageError as error:
             raise Error(error.message) from None  # it would be the same for every file
         except Exception as error:
+            if isinstance(error, ProgramError) and str(error).startswith("unknown function"):
+                raise
             reports.append({"error": describe_failure(error)})
+    gc.collect(0)  # a failure's traceback holds its file open
     return reports
 
 
@@ -88,9 +100,19 @@ def _gather(container: str, staged: Iterable[str], settings: Settings, engine: E
     """Add what the files wrote apart to the container that they share, in one change."""
     from tensorcli.cli.conversion import convert_all
 
-    if written := [path for path in staged if os.path.exists(path)]:
-        with Session(Call("convert", {}, {MAIN: container}), settings._replace(dtype=None), engine) as session:
-            convert_all(session, *written)
+    def gather(paths: Sequence[str], target: str) -> str:
+        with Session(Call("convert", {}, {MAIN: target}), settings._replace(dtype=None), engine) as session:
+            convert_all(session, *paths)
+        return target
+
+    written = [path for path in staged if os.path.exists(path)]
+    while len(written) > MOST_OPEN:  # each open file takes memory, so many are first joined into a few
+        groups = [written[start : start + MOST_OPEN] for start in range(0, len(written), MOST_OPEN)]
+        written = [gather(group, "{}/+{}".format(*os.path.split(group[0]))) for group in groups]
+        for path in chain.from_iterable(groups):
+            os.unlink(path)
+    if written:
+        gather(written, container)
 
 
 def _complain(report: Report, engine: Engine) -> None:

@@ -10,7 +10,7 @@ import click
 
 from tensorcli.cli.options import Call
 from tensorcli.core.errors import Error, Named, about
-from tensorcli.formats.address import STANDARD_STREAM, input_address, possible_paths, split_label
+from tensorcli.formats.address import STANDARD_STREAM, input_address, possible_paths, split_label, stem
 
 FIELD = re.compile(r"\{([A-Za-z_]+)\}")
 
@@ -26,7 +26,7 @@ def matches(call: Call) -> list[Match]:
         raise click.UsageError("--each needs an input: a quoted pattern, or @FILE with one address to a line.")
     (label, pattern), others = split_label(addresses[0]), addresses[1:]
     if others and os.path.exists(pattern):
-        raise Error(f"--each got the file {pattern} and other inputs; quote the pattern, so that the shell leaves it")
+        raise Error(f"--each got the file {pattern} and other inputs; quote the pattern, and put it first")
     if any(split_label(text)[1].partition("[")[0] == STANDARD_STREAM for text in addresses):
         raise Error("--each cannot read standard input once for each file; save it to a file first")
     found = []
@@ -46,21 +46,26 @@ def _globbed(pattern: str) -> list[tuple[str, str]]:
 
 def _listed(text: str) -> list[tuple[str, str]]:
     """A name or slice after the list's own name goes for every line."""
-    list_path = input_address(text).path
+    if (list_path := input_address(text).path) == STANDARD_STREAM:
+        list_path, text = "/dev/stdin", "/dev/stdin" + text[1:]
     with about(list_path), open(list_path, encoding="utf-8-sig", errors="surrogateescape") as file:
         lines = [line for line in map(str.strip, file) if line]
     if not lines:
         raise Named(f"{list_path}: lists no file")
     found = []
     for line in lines:
-        path = next((start for start, _ in possible_paths(line) if os.path.isfile(start)), line)
+        path = path_of(line)
         found.append((path, line[len(path) :] + text[len(list_path) :]))
     return found
 
 
+def path_of(address: str) -> str:
+    return next((start for start, _ in possible_paths(address) if os.path.isfile(start)), address)
+
+
 def _filler(path: str) -> Callable[[str], str]:
     parent, name = os.path.split(path)
-    values = {"stem": os.path.splitext(name.removesuffix(".gz"))[0], "name": name, "parent": parent or "."}
+    values = {"stem": stem(path), "name": name, "parent": parent or "."}
 
     def value(field: re.Match[str]) -> str:
         if field[1] not in values:

@@ -7,13 +7,14 @@ from contextlib import ExitStack, closing, suppress
 from functools import cache
 from typing import NamedTuple
 
-from tensorcli.cli.matches import Match
+from tensorcli.cli.matches import Match, path_of
 from tensorcli.cli.options import Call, Settings
 from tensorcli.cli.results import parse_outputs
 from tensorcli.cli.summary import Report
 from tensorcli.core.errors import Error, Named, about
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats import temporary
+from tensorcli.formats.address import split_label
 from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.inputs import Inputs
 from tensorcli.formats.outputs import Output
@@ -37,6 +38,7 @@ class Staging(ExitStack):
         super().__init__()
         self._settings, self._workspace = settings, workspace
         self._real_folder, self._folder_beside = cache(os.path.realpath), cache(self._new_folder)
+        self._meant: dict[str, str] = {}  # the path that each staged file stands for
         self._names_in = cache(self._list_names)
         self.containers: dict[str, dict[str, None]] = {}
         all_outputs = [self._outputs(match.call) for match in matches]
@@ -45,6 +47,7 @@ class Staging(ExitStack):
         writers = Counter(real for own in paths for real in set(own.values()))
         for folder in set(map(os.path.dirname, writers)):
             temporary.sweep(folder)
+            self.callback(temporary.sweep, folder)  # a signal may have ended the processes that ran the files
         self._shared = {path: real for own in paths for path, real in own.items() if writers[real] > 1}
         self.items = [self._item(number, *pair) for number, pair in enumerate(zip(matches, all_outputs, strict=True))]
 
@@ -52,6 +55,8 @@ class Staging(ExitStack):
         """A report with the addresses that the user knows."""
         for output, address in zip(report.get("outputs", ()), item.outputs, strict=False):
             output["address"] = address
+        if "error" in report and (staged := next((path for path in self._meant if path in report["error"]), None)):
+            report["error"] = report["error"].replace(staged, self._meant[staged])
         return report
 
     def _outputs(self, call: Call) -> dict[str, Output]:
@@ -68,7 +73,11 @@ class Staging(ExitStack):
         return os.path.realpath(path) if os.path.islink(path) else os.path.join(self._real_folder(folder), name)
 
     def _refuse_clashes(self, matches: Sequence[Match], all_outputs: Sequence[dict[str, Output]]) -> None:
-        readers = {self._real(match.path): match for match in matches}
+        readers: dict[str, list[Match]] = {}
+        for match in matches:
+            others = [*match.call.arguments["addresses"][1:], *filter(None, [match.call.arguments.get("indices")])]
+            for path in (match.path, *(path_of(split_label(address)[1]) for address in others)):
+                readers.setdefault(self._real(path), []).append(match)
         writers: dict[tuple[str, str], Match] = {}
         for match, outputs in zip(matches, all_outputs, strict=True):
             for output in outputs.values():
@@ -78,9 +87,9 @@ class Staging(ExitStack):
                         f"{output}: {other.address} and {match.address} would share this output; "
                         "tell them apart with {stem}, {name} or {parent}"
                     )
-                if (reader := readers.get(real)) and reader is not match:
+                if any(reader is not match for reader in readers.get(real, ())):
                     raise Named(f"{output.path}: is the output for {match.address} and also an input; write elsewhere")
-                if reader and self._workspace.shared:
+                if real in readers and self._workspace.shared:
                     raise Named(f"{output.path}: is an input too, and a cluster may run a file twice; write elsewhere")
 
     def _item(self, number: int, match: Match, outputs: dict[str, Output]) -> Item:
@@ -92,20 +101,22 @@ class Staging(ExitStack):
         elif existing and not settings.force and not settings.skip_existing:
             outcome = {"error": f"{outputs[existing[0]]}: already exists; use --force or --skip-existing"}
         typed = dict(match.call.outputs)
-        for role, output in outputs.items() if not outcome else ():
-            is_wanted = settings.force or role not in existing
-            if not is_wanted or output.path in self._shared:
-                folder = self._folder_beside(
-                    self._shared.get(output.path) or self._real_folder(os.path.dirname(output.path)) + "/"
-                )
-                staged = os.path.join(
-                    folder, f"{number}{'' if is_wanted else '-again'}-{os.path.basename(output.path)}"
-                )
-                typed[role] = str(output._replace(path=staged))
-                if is_wanted:
-                    self.containers.setdefault(output.path, {})[staged] = None
+        if not outcome:
+            for role, output in outputs.items():
+                is_wanted = settings.force or role not in existing
+                if not is_wanted or output.path in self._shared:
+                    typed[role] = str(output._replace(path=self._staged(number, output.path, is_wanted)))
         size = os.path.getsize(match.path) if os.path.isfile(match.path) else 0
         return Item(match.address, size, match.call._replace(outputs=typed), [*map(str, outputs.values())], outcome)
+
+    def _staged(self, number: int, path: str, is_wanted: bool) -> str:
+        real = self._real(path)
+        folder = self._folder_beside(self._shared.get(path) or os.path.join(os.path.dirname(real), ""))
+        staged = os.path.join(folder, f"{number}{'' if is_wanted else '-again'}-{os.path.basename(path)}")
+        self._meant[staged] = path
+        if is_wanted:
+            self.containers.setdefault(real, {})[staged] = None
+        return staged
 
     def _exists(self, output: Output) -> bool:
         if not os.path.exists(output.path):
@@ -116,7 +127,8 @@ class Staging(ExitStack):
     def _list_names(self, path: str) -> set[str]:
         """A container's tensors and the groups above them. "" stands for a file that is one thing as a whole."""
         with closing(Inputs(self._workspace, ReadOptions())) as inputs, suppress(Error):
-            split = [name.strip("/").split("/") for name in inputs.reader(path).names()]
+            reader = inputs.reader(path)
+            split = [name.strip("/").split("/") for name in (*reader.names(), *reader.aliases())]
             return {"/".join(parts[: depth + 1]) for parts in split for depth in range(len(parts))}
         return {""}
 

@@ -20,6 +20,7 @@ from tensorcli.core.tensor import Array, InMemory, Tensor, as_bytes
 
 # What a task may take beyond the budget. With the interpreter, this stays under the promised 100 MB.
 SLACK_BYTES = 40 << 20
+OVER_BUDGET = "use --memory"
 
 
 class Workspace:
@@ -55,7 +56,7 @@ class Workspace:
         if nbytes > self.memory + SLACK_BYTES:
             raise Error(
                 f"{what} needs {size_text(nbytes)} of memory at once and the budget is {size_text(self.memory)}; "
-                f"use --memory {int(nbytes) // 2**20 + 1}M"
+                f"{OVER_BUDGET} {int(nbytes) // 2**20 + 1}M"
             )
 
     def claim(self, nbytes: int) -> bool:

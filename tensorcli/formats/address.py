@@ -19,6 +19,10 @@ class Address(NamedTuple):
     named: bool = False  # whether `rest` follows a colon
 
 
+def stem(path: str) -> str:
+    return os.path.splitext(os.path.basename(path).removesuffix(".gz"))[0]
+
+
 def split_label(text: str) -> tuple[str | None, str]:
     """`name=ADDRESS`, unless the whole of it names a file."""
     label, equals, rest = text.partition("=")

@@ -17,7 +17,7 @@ from tensorcli.core.files import OnlyHere
 from tensorcli.core.passes import Pass, Result, Runner
 from tensorcli.runners.shipping import Parcel, Whereabouts
 
-CONNECT_SECONDS = 3
+CONNECT_SECONDS = 5
 WORKER_SECONDS = 60
 # Dask spends a few milliseconds on each of its tasks, which is what one of ours may take in all.
 MOST_TO_A_GROUP = 64
@@ -57,10 +57,10 @@ class ClusterRunner:
         # Made by a task, so that Dask can make it again if the only worker that has it dies.
         shared = self._client.submit(Parcel, parcel.pickled, _Opaque(parcel.files), pure=False)
         pending: deque[Any] = deque()
-        tasks, sent = iter(work.tasks), 0
+        tasks = iter(work.tasks)
         try:
-            while group := _Opaque(islice(tasks, size)):
-                pending.append(self._client.submit(Parcel.run, shared, group, pure=False, priority=(sent := sent - 1)))
+            for number, group in enumerate(iter(lambda: _Opaque(islice(tasks, size)), [])):
+                pending.append(self._client.submit(Parcel.run, shared, group, pure=False, priority=-number))
                 if len(pending) >= in_flight:
                     yield from pending.popleft().result()
             while pending:

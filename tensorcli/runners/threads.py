@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorcli.core.errors import Error
 from tensorcli.core.passes import Pass, Result, prepare_thread
 
 # Starts a task, and gives a function that waits for its result.
@@ -109,12 +110,14 @@ def _threads(count: int) -> Iterator[Submit]:
 
 @contextmanager
 def _processes(count: int) -> Iterator[Submit]:
-    from concurrent.futures import ProcessPoolExecutor
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
     from multiprocessing import get_context
 
     pool = ProcessPoolExecutor(count, get_context("fork"), initializer=_follow_parent)
     try:
         yield lambda kernel, task: pool.submit(kernel, task).result
+    except BrokenExecutor:
+        raise Error("a worker process was killed; if memory ran out, give a smaller --memory or --threads") from None
     finally:
         pool.shutdown(cancel_futures=True)
 
