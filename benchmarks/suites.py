@@ -139,11 +139,13 @@ def recipes(options, stack):
     add = partial(job, options.scale)
     yield add(
         "top-1 and top-5 accuracy",
-        "eval 'rank = count_nonzero(x > take_along_axis(x, y[:, None], axis=1), axis=1); "
+        "eval 't = take_along_axis(x, y[:, None], axis=1); "
+        "rank = count_nonzero(x > t or x == t and coord(x, 1) < y[:, None], axis=1); "
         "top1 = mean(rank < 1); top5 = mean(rank < 5)' x.npy y=labels.npy -o top1=out.npy -o top5=out2.npy",
         numpy(
             "x, y = load('x.npy'), load('labels.npy')\n"
-            "rank = np.count_nonzero(x > np.take_along_axis(x, y[:, None], 1), 1)\n"
+            "t = np.take_along_axis(x, y[:, None], 1); ahead = x == t; ahead &= np.arange(1024) < y[:, None]\n"
+            "ahead |= x > t; rank = np.count_nonzero(ahead, 1)\n"
             "save('out.npy', np.mean(rank < 1)); save('out2.npy', np.mean(rank < 5))"
         ),
     )

@@ -141,6 +141,8 @@ def _job(case):
     feed = f"cat {file} | " * piped
     flag = "" if arguments.endswith("--indices") else "-o "
     peers = numpy("\n".join([HELPERS, read, compute, write]))
+    if case.dtype == "float16" and case.command in ("sort", "sort --top"):  # NumPy can leave float16 out of order
+        peers |= numpy("\n".join([read, "x = x.astype('f4')", compute, "r = r.astype('f2')", write]), "NumPy float32")
     data = f"{case.density:.2%} true" if case.density < 1 else case.kind
     shape = "x".join(map(str, case.shape)) + (f" axis {case.axis}" if "{axis}" in COMMANDS[case.command][0] else "")
     return Job(

@@ -8,6 +8,7 @@ import h5py
 import ml_dtypes
 import numpy as np
 import pytest
+from scipy import sparse
 from support import COMMAND, assert_same, npy_bytes, pick, store
 
 from tensorcli.core import machine
@@ -109,3 +110,19 @@ def test_the_defaults_respect_control_groups(monkeypatch, files):
     texts = {f"/sys/fs/cgroup/{path}": text for path, text in files.items()} | {"/proc/self/cgroup": next(iter(files))}
     monkeypatch.setattr(machine, "_text", lambda path: texts.get(os.path.normpath(path), ""))
     assert (machine.available_memory(), machine.usable_cpus()) == (2000, 1)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_long_sparse_row_is_not_read_again_for_each_block(cli, rng, elements_read, shuffled):
+    matrix = sparse.csr_array(x := rng.integers(0, 3, (2, 150_000)))
+    if shuffled:
+        matrix.indices[:2], matrix.data[:2] = matrix.indices[1::-1].copy(), matrix.data[1::-1].copy()
+    sparse.save_npz("x.npz", matrix, compressed=False)
+    assert_same(cli.result("convert", "x.npz", "--memory", "16M"), x)
+    assert shuffled or sum(elements_read.values()) < 6 * matrix.nnz
+
+
+def test_a_short_lane_of_a_large_reduction_fits(cli, rng):
+    np.save("x.npy", x := rng.integers(0, 9, (1000, 2000)))
+    program = "s = sum(x, axis=1); take_along_axis(s, argsort(s), axis=0)"
+    assert_same(cli.result("eval", program, "x.npy", "--memory", "16M"), np.sort(x.sum(1)))

@@ -71,3 +71,19 @@ def test_references_and_user_blocks_are_never_moved(cli):
     cli("eval", "a = 1; b = 2", "-fo", "a=scales.h5:/x", "-o", "b=block.h5:/x")
     with h5py.File("scales.h5") as file, open("block.h5", "rb") as block:
         assert (file["y"].dims[0][0].name, block.read(4), load("block.h5:/x")) == ("/last", b"mine", 2)
+
+
+def test_a_rebuild_keeps_the_roots_comment_and_full_strings(cli):
+    with h5py.File("a.h5", "w") as file:
+        file["x"] = np.zeros(10**5)
+        file.id.set_comment(b".", b"note")
+        (kind := h5py.h5t.C_S1.copy()).set_size(5)
+        h5py.h5a.create(file.id, b"word", kind, h5py.h5s.create(h5py.h5s.SCALAR)).write(np.array(b"hello"), kind)
+    for _ in range(4):
+        cli("eval", "zeros(2)", "-fo", "a.h5:x", "-o", "a.h5:y")
+    with h5py.File("a.h5") as file:
+        assert (file.attrs["word"], file.id.get_comment(b"."), file.id.get_filesize() < 10**5) == (
+            b"hello",
+            b"note",
+            True,
+        )

@@ -27,7 +27,7 @@ def installed(code):
     return all(map(find_spec, re.findall(r"^import (torch|paddle)", code, re.MULTILINE)))
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
 def test_the_examples_run(cli, monkeypatch, page):
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     shutil.copytree(ROOT / "samples", ".", dirs_exist_ok=True)

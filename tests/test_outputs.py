@@ -226,3 +226,12 @@ def test_a_failure_ends_the_wait_of_a_fifo_reader(cli):
         if not reader.is_alive():
             return
     pytest.fail("the reader still waits")
+
+
+def test_surprising_outcomes_are_pointed_out(cli):
+    cli("convert", "x.npy", "-o", "one.h5:/w")
+    assert "left /w as it was" in cli("eval", "x * 2", "one.h5", "-o", "one.h5").err
+    assert cli.json("eval", "ones((2, 2))", "-o", "a.h5ad")["warnings"] == []
+    assert "without the names" in cli("convert", "a.h5ad", "-o", "b.h5ad").err
+    assert cli.json("csr-pack", "a.h5ad", "-o", "m.npz")["outputs"][0]["address"] == "m.npz"
+    assert "would replace all" in cli.fails("convert", "x.npy", "-o", "m.npz:extra")

@@ -164,6 +164,10 @@ def test_a_result_stays_sparse_only_if_zero_stays_zero(cli):
         "log1p(x)": True,
         "x[1:] > 0": True,
         "x.T": True,
+        "log1p(x / sum(x, axis=1, keepdims=True) * 1e4)": True,
+        "x * arange(3)": True,
+        "x + x.T": True,
+        "x + arange(3)": False,
         "x + 1": False,
         "sum(x, axis=0)": False,
     }.items():

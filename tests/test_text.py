@@ -184,3 +184,23 @@ def test_json_is_strict_nested_lists(cli, rng):
 def test_a_table_has_two_axes(cli):
     np.save("x.npy", np.zeros((2, 2, 2)))
     assert "--to json" in cli.fails("convert", "x.npy", "-o", "t.csv")
+
+
+def test_numbered_columns_above_floats_need_a_decision(cli):
+    table = b"0,1\n0.5,2.0\n1e-3,\n"
+    assert "--header or --no-header" in cli.fails("convert", "-", stdin=table)
+    assert [len(cli.result("convert", "-", flag, stdin=table)) for flag in ("--header", "--no-header")] == [2, 3]
+    assert cli.result("convert", "-", stdin=b"0,1\n2,3.5\n").shape == (2, 2)
+
+
+def test_float16_text_is_the_same_number_to_other_readers(cli):
+    np.save("x.npy", np.float16([65504, 0.1]))
+    assert cli("convert", "x.npy", "--to", "csv").out == b"65504.0\n0.099975586\n"
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_piped_number_takes_the_type_of_what_it_meets(cli, dtype):
+    np.save("x.npy", np.array([0.05, 0.1], dtype))
+    piped = cli("eval", "max(x)", "x.npy").out
+    assert cli.result("eval", "x == m", "x.npy", "m=-", stdin=piped).tolist() == [False, True]
+    assert cli.result("eval", "x / m", "x.npy", "m=-", stdin=piped)[1] == 1

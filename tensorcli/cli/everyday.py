@@ -93,7 +93,12 @@ def diff(session: Session, a: str, b: str, rtol: float, atol: float) -> int:
 @command(
     "check",
     inputs("FILE...", required=True),
-    click.Option(["-e", "--expression"], metavar="EXPR", default="isfinite(x)", help="[default: isfinite(x)]"),
+    click.Option(
+        ["-e", "--expression"],
+        metavar="EXPR",
+        default="isfinite(x)",
+        help="What must hold of each tensor, x. [default: isfinite(x)]",
+    ),
     writes=False,
 )
 def check(session: Session, addresses: Addresses, expression: str) -> int:

@@ -45,7 +45,8 @@ def place_text(coordinates: tuple[int, ...] | list[int]) -> str:
 
 
 def exact_text(number: Any) -> str:
-    """The shortest digits that read back as the same value of its type."""
+    """The shortest digits that read back as the same value of its type, or of float32 if that is wider."""
+    number = number.astype("float32") if getattr(number, "dtype", None) == "float16" else number
     return str(number).strip("()")
 
 

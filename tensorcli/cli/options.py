@@ -121,7 +121,7 @@ RUNNING = [
         type=click.IntRange(1, 4096),
         metavar="N",
         envvar="TENSORCLI_THREADS",
-        help="[default: the CPUs that this process may use]",
+        help="How many to compute on. [default: the CPUs that this process may use]",
     ),
     click.Option(
         ["--memory"],
@@ -182,9 +182,10 @@ class Command(click.Command):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, params in self._sections.items():
-            if rows := [row for param in params if (row := param.get_help_record(ctx))]:
+            options = (param for param in params if isinstance(param, click.Option))
+            if rows := [row for option in options if (row := option.get_help_record(ctx))]:
                 with formatter.section(title):
-                    formatter.write_dl([(f"{name:22}", re.sub(r"\s*\[\d+<=x.*\]$", "", text)) for name, text in rows])
+                    formatter.write_dl([(f"{name:24}", re.sub(r"\s*\[\d+<=x.*\]$", "", text)) for name, text in rows])
 
     def invoke(self, ctx: click.Context) -> int | None:
         from tensorcli.cli.engine import Engine
@@ -197,6 +198,9 @@ class Command(click.Command):
         call, settings = Call(str(self.name), arguments, _by_role(outputs)), Settings(**given)
         if settings.skip_existing and not settings.each:
             raise click.UsageError("--skip-existing needs --each.")
+        for address in call.outputs.values():
+            if not settings.each and (field := re.search(r"\{(stem|name|parent)\}", address)):
+                raise click.UsageError(f"{field[0]} in an output needs --each.")
         with Engine(call.command, settings) as engine:
             if settings.each:
                 from tensorcli.cli import batch

@@ -1,7 +1,6 @@
 """Give each result its format and its sinks, and write them all in as few passes as there can be."""
 
 import os
-import stat
 from collections.abc import Mapping
 from math import prod
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from tensorcli.core.sparse import Csr
 from tensorcli.core.tensor import InMemory, Sink
 from tensorcli.expr.value import Value
 from tensorcli.formats import registry
+from tensorcli.formats.outlet import is_pipe
 from tensorcli.formats.outputs import Output, Outputs, WriteOptions, parse_output
 from tensorcli.ops.tally import Tally
 from tensorcli.plan import graph
@@ -76,8 +76,7 @@ class Results:
         self._outputs.declare(output, check)
         workspace = self._planner.workspace
         if output.is_standard_output:
-            mode = os.fstat(1).st_mode
-            self.goes_down_a_pipe = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+            self.goes_down_a_pipe = is_pipe(1)
         elif not output.is_stream and not workspace.scratch_folder:
             workspace.scratch_folder = os.path.dirname(os.path.realpath(output.path))
 
@@ -91,6 +90,7 @@ class Results:
             output = output.with_format(format)
         with about(address):
             if csr:
+                address = output.path if format == "npz" else address  # it is the whole file
                 dtype, nbytes = self._add_sparse(output if format else None, csr, tally)
                 stored = int(csr.pointers(range(prod(csr.shape[:-1]), prod(csr.shape[:-1])))[0])
                 self._written.append(Written(role, address, value.shape, dtype, tally, None, stored, nbytes))
@@ -131,7 +131,7 @@ class Results:
             preview.show()
 
     def _packed(self, value: Value, output: Output) -> Csr | None:
-        if not graph.is_sparse(value.node) or not registry.writer_for(output.format or "npz").holds_sparse:
+        if not graph.may_keep_zeros(value.node) or not registry.writer_for(output.format or "npz").holds_sparse:
             return None
         from tensorcli.ops import csr
 

@@ -1,5 +1,6 @@
 """One run of a command: it opens the inputs, plans the outputs, commits them and reports."""
 
+import os
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -16,8 +17,8 @@ from tensorcli.core import dtypes
 from tensorcli.core.errors import Error, about
 from tensorcli.expr import shaping
 from tensorcli.expr.casts import astype
-from tensorcli.expr.value import Value, from_tensor
-from tensorcli.formats.address import split_label
+from tensorcli.expr.value import Value, as_value, from_tensor
+from tensorcli.formats.address import STANDARD_STREAM, split_label
 from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.inputs import Input, Inputs
 from tensorcli.formats.outputs import Output
@@ -126,13 +127,21 @@ class Session:
         if len(self.opened) == 1 or self.settings.each:
             sharing.setdefault("x", self.opened[:1])
         return {
-            name: first.value
+            name: self._operand(first)
             if not others
             else Error(
                 f"{first.address} and {others[0].address} are both called {name}; name them, as in a={first.address}"
             )
             for name, (first, *others) in sharing.items()
         }
+
+    def _operand(self, opened: Opened) -> Value:
+        """A 0-d result comes down a pipe as text. Beside other inputs it takes their type again, as if typed in."""
+        found, value = opened.input, opened.value
+        is_piped_number = found.path == STANDARD_STREAM and found.reader.format == "text" and found.tensor.shape == (1,)
+        if is_piped_number and found.items is None and len(self.opened) > 1 and not value.has_missing:
+            return as_value(found.tensor.read((range(1),)).item())
+        return value
 
     def as_asked(self, value: Value) -> Value:
         """The main result in the dtype of `--dtype`."""
@@ -151,6 +160,15 @@ class Session:
         output, is_main = self.outputs[role], role == MAIN or self.command == "eval"
         value = self.as_asked(value) if is_main and self._dtype else self._like_replaced(value, output)
         self.results.add(role, output, value, may_stay_sparse)
+        for opened in self.opened:
+            self._warn_of_surprises(opened, output, self._typed_outputs[role])
+
+    def _warn_of_surprises(self, opened: Opened, output: Output, typed: str) -> None:
+        name = opened.input.name
+        if opened.address == typed and name and name != output.name:
+            self.warn(f"added {output}, and left {name} as it was; to replace it, write to {typed}:{name}")
+        elif output.format == "h5ad" and opened.input.path.endswith(".h5ad") and not os.path.exists(output.path):
+            self.warn(f"{output.path} has only the matrix, without the names and annotations of {opened.input.path}")
 
     def run(self, watched: Mapping[str, Value]) -> dict[str, Tally]:
         self._written, tallies = self.results.run(watched, tallied=self._shows_summary() or self.settings.as_json)

@@ -18,6 +18,7 @@ from tensorcli.core.tensor import Array, Tensor
 
 # How many row pointers or positions are read at once, to find where rows lie.
 INDEX_STEP = 1 << 16
+LANDMARK_STEP = 1 << 12
 
 
 class Entries(NamedTuple):
@@ -194,6 +195,7 @@ class Csr(Sparse):
         super().__init__(name, shape, values.tensor)
         self.members, self.canonical = (pointers, cols, values), canonical
         self._lock, self._checked = threading.Lock(), canonical
+        self._landmarks: dict[int, Array | None] = {}
 
     def spans(self, rows: range, entries: int) -> Iterator[range]:
         for start in rows[::INDEX_STEP]:
@@ -225,8 +227,10 @@ class Csr(Sparse):
 
     def entries(self, rows: range, cols: range | None = None) -> Entries:
         pointers, width = self.pointers(rows), self.shape[-1]
-        start, stop = int(pointers[0]), int(pointers[-1])
         with about(self.name):
+            if cols and len(rows) == 1 and pointers[1] - pointers[0] > INDEX_STEP:
+                pointers = self._narrowed(int(pointers[0]), int(pointers[1]), cols)
+            start, stop = int(pointers[0]), int(pointers[-1])
             indices, values = self.members[1].indices(start, stop, width), self.members[2].read(start, stop)
             entries = Entries(np.arange(rows.start, rows.stop), pointers - start, indices, values)
             if self.canonical:
@@ -239,6 +243,26 @@ class Csr(Sparse):
             positions = entries.positions(width)
             order = np.argsort(positions, kind="stable")
             return from_positions(positions[order], values[order], width)
+
+    def _narrowed(self, start: int, stop: int, cols: range) -> Array:
+        """The part of a long row that holds `cols`, so that each block need not read all of the row."""
+        with self._lock:
+            if start not in self._landmarks:
+                self._landmarks[start] = self._find_landmarks(start, stop)
+        if (landmarks := self._landmarks[start]) is None:
+            return np.array([start, stop])
+        below, above = np.searchsorted(landmarks, [cols[0], cols[-1]], side="right")
+        return np.minimum(start + np.array([max(0, below - 1), above]) * LANDMARK_STEP, stop)
+
+    def _find_landmarks(self, start: int, stop: int) -> Array | None:
+        """The columns of evenly spaced entries of a row, or None if it is out of order."""
+        landmarks = []
+        for first in range(start, stop, INDEX_STEP):
+            cols = self.members[1].indices(first, min(stop, first + INDEX_STEP + 1), self.shape[-1])
+            if (cols[1:] <= cols[:-1]).any():
+                return None
+            landmarks.append(cols[:INDEX_STEP:LANDMARK_STEP].copy())
+        return np.concatenate(landmarks)
 
 
 class Coo(Sparse):

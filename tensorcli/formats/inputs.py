@@ -42,11 +42,11 @@ class Inputs:
         reader = self.reader(path)
         with about(reader.name):
             found = self.member(path, _named_member(reader, typed) if typed else self._main_member(path))
-            nickname = typed.rstrip("/").rpartition("/")[2] or _stem(path)
+            nickname = typed.rstrip("/").rpartition("/")[2] or addresses.stem(path)
             return found._replace(items=None if index is None else addresses.parse_slice(index), nickname=nickname)
 
     def member(self, path: str, name: str) -> Input:
-        nickname = name.rpartition("/")[2] or _stem(path)
+        nickname = name.rpartition("/")[2] or addresses.stem(path)
         return Input(self.reader(path), path, name, self.tensor(path, name), None, nickname)
 
     def select(self, text: str) -> tuple[str, dict[str, Tensor | Error]]:
@@ -187,14 +187,11 @@ def _require_unchanged(file: File, before: os.stat_result) -> None:
         raise Error("was changed while it was being read; run the command again once it is complete")
 
 
-def _stem(path: str) -> str:
-    return os.path.splitext(os.path.basename(path).removesuffix(".gz"))[0]
-
-
 def _named_member(reader: Reader, typed: str) -> str:
     if (name := reader.find(typed)) is not None:
         return name
     names = reader.names()
     if names == [""]:
+        reader.open("")  # any file is taken for text, and this fails if it is not
         raise Error(f"holds one tensor without a name; leave out :{typed}")
     raise Error(f"has no tensor {typed}{suggestion(typed, names) or '; it holds ' + (listing(names) or 'nothing')}")

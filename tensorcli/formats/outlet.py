@@ -19,6 +19,11 @@ PATIENCE_MS = 1000
 HUGE_PAGE_BYTES = 2 << 20
 
 
+def is_pipe(fd: int) -> bool:
+    mode = os.fstat(fd).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+
+
 class Outlet:
     """The last piece is held back until `flush`. If the command fails late, its reader then fails too."""
 
@@ -28,11 +33,6 @@ class Outlet:
         self._held = memoryview(b"")
         self._splices = sys.platform == "linux" and stat.S_ISFIFO(os.fstat(fd).st_mode)
         widen_pipe(fd)
-
-    @property
-    def is_pipe(self) -> bool:
-        mode = os.fstat(self.fd).st_mode
-        return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
 
     def packed(self, data: memoryview) -> memoryview:
         """Bytes made ready to send, on any thread. A pipe takes pages of their own without copying them."""

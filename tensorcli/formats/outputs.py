@@ -16,7 +16,7 @@ from tensorcli.core.workspace import Workspace
 from tensorcli.formats import registry, temporary
 from tensorcli.formats.address import STANDARD_STREAM, output_address
 from tensorcli.formats.base import Writer
-from tensorcli.formats.outlet import Outlet
+from tensorcli.formats.outlet import Outlet, is_pipe
 
 # Half a table looks like a whole one, so it ends in a line that no reader takes for numbers.
 POISON = b"\ntensorcli failed here\n"
@@ -140,7 +140,7 @@ class StreamDestination(Destination):
 
     def stage(self) -> None:
         """A redirected stream can meet a full disk, which must show before any file is replaced."""
-        if self._outlet and not self._outlet.is_pipe:
+        if self._outlet and not is_pipe(self._outlet.fd):
             self._outlet.flush()
 
     def release(self) -> None:
@@ -222,6 +222,8 @@ class FileDestination(Destination):
         if temporary.is_locked(old):
             raise Error("is locked by another program, which may be writing it")
         clashes = self._writer_type(self.output.format).clashes(old, list(self.names))
+        if clashes is None and self.output.name.strip("/") not in ("", "data", "X") and not self.options.force:
+            raise Error("already exists, and is no container to add to; --force would replace all that it holds")
         if clashes != [] and not self.options.force:
             raise Error(f"already {f'holds {listing(clashes)}' if clashes else 'exists'}; use --force to replace it")
         if not os.access(self.target, os.W_OK) or not os.fstat(old.fd).st_mode & (stat.S_IWUSR | stat.S_IWGRP):

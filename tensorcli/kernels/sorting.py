@@ -69,8 +69,9 @@ def stable_order(xp: Namespace, keys: Array) -> Array:
         packed <<= position_bits
     if keys.shape[1] > SHORT_LANE:
         packed |= xp.arange(keys.shape[1], dtype=packed.dtype)
-    for position in range(1, keys.shape[1]) if keys.shape[1] <= SHORT_LANE else ():
-        packed[:, position] |= position
+    else:
+        for position in range(1, keys.shape[1]):
+            packed[:, position] |= position
     _sort_rows(xp, packed)
     tied = (packed[:, 1:] ^ packed[:, :-1]) < (1 << position_bits) if dropped_bits else None
     packed &= (1 << position_bits) - 1

@@ -12,7 +12,7 @@ from tensorcli.core.sparse import INDEX_STEP, Csr, Entries, Member
 from tensorcli.core.tensor import Array, Tensor
 from tensorcli.expr.value import Value, typed
 from tensorcli.plan import graph, sparse
-from tensorcli.plan.graph import Node, Source
+from tensorcli.plan.graph import Constant, Map, Node, Source
 from tensorcli.plan.join import join
 from tensorcli.plan.pack import entries_of, pack
 from tensorcli.plan.planner import Planner
@@ -37,9 +37,25 @@ def packed(planner: Planner, value: Value, keep_zeros: bool = False) -> Csr:
 def stays_sparse(planner: Planner, value: Value) -> bool:
     """Whether a result keeps the zeros of a sparse input, and has a rank that CSR can hold."""
     node = value.checked()
-    if len(value.shape) not in (2, 3) or not graph.is_sparse(node):
+    if len(value.shape) not in (2, 3):
         return False
+    if not graph.is_sparse(node):
+        return not _sample(node)
     return not node.size or bool((form := sparse.form_of(planner, [node])) and not form.fills[0])
+
+
+def _sample(root: Node) -> Array:
+    """A node's value where its sparse inputs are zero and the others one. It only chooses the format."""
+    samples: dict[Node, Array] = {}
+    for node in graph.walk([root], graph.full_size_args):
+        args = [
+            arg.value if isinstance(arg, Constant) else samples.get(arg, np.ones(1, arg.dtype)) for arg in node.args
+        ]
+        if isinstance(node, Map) and not node.located:
+            samples[node] = node.kernel(np, *args, **dict(node.options))
+        else:
+            samples[node] = args[0] if args else np.full(1, not isinstance(node, Source), node.dtype)
+    return samples[root]
 
 
 def resized(planner: Planner, value: Value, shape: Shape) -> tuple[Csr, int]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 
-from tensorcli.core.dtypes import INT64
+from tensorcli.core.dtypes import INT32, INT64, DType
 from tensorcli.core.regions import Region, Shape, flat_start
 from tensorcli.core.sparse import Entries
 from tensorcli.core.tensor import Array, Namespace
@@ -19,14 +19,17 @@ from tensorcli.plan.sweep import Visit, without_regions
 
 def compress(planner: Planner, mask: Node, columns: Sequence[Node | None], limit: int | None = None) -> list[Node]:
     """The elements of each column where `mask` is true, in row-major order. None stands for their flat positions."""
-    spools = [Spool(planner.workspace, column.dtype if column else INT64) for column in columns]
+    index = INT32 if mask.size < 2**31 else INT64
+    spools = [Spool(planner.workspace, column.dtype if column else index) for column in columns]
     nodes, wants_positions = [mask, *filter(None, columns)], [column is None for column in columns]
     form = sparse.form_of(planner, nodes)
     if form and not form.fills[0]:
         picking = form.run(partial(_pick_entries, mask.shape[-1], wants_positions))
     else:
         demands = Demands(ordered=True, result_bytes=sum(spool.dtype.itemsize for spool in spools))
-        picking = planner.sweep(nodes, Visit(without_regions, partial(_pick, mask.shape, wants_positions)), demands)
+        picking = planner.sweep(
+            nodes, Visit(without_regions, partial(_pick, mask.shape, index, wants_positions)), demands
+        )
     with closing(picking) as results:
         for pieces in (pieces for task in results for pieces in task):
             room = None if limit is None else limit - spools[0].length
@@ -37,10 +40,15 @@ def compress(planner: Planner, mask: Node, columns: Sequence[Node | None], limit
     return [Source(spool.tensor()) for spool in spools]
 
 
-def _pick(shape: Shape, wants_positions: list[bool], xp: Namespace, region: Region, *blocks: Array) -> list[Array]:
+def _pick(
+    shape: Shape, index: DType, wants_positions: list[bool], xp: Namespace, region: Region, *blocks: Array
+) -> list[Array]:
     mask, *values = blocks
     positions, origin = flat_positions(xp, mask), flat_start(region, shape)
-    return [positions + origin if wanted else picked(xp, values.pop(0), positions) for wanted in wants_positions]
+    return [
+        positions.astype(index) + origin if wanted else picked(xp, values.pop(0), positions)
+        for wanted in wants_positions
+    ]
 
 
 def _pick_entries(width: int, wants_positions: list[bool], entries: Entries, blocks: list[Array]) -> list[list[Array]]:

@@ -113,6 +113,18 @@ class Part(Node):
         self.call, self.index = call, index
 
 
+class Replacements(dict[Node, Node]):
+    """The nodes that stand for what earlier passes computed."""
+
+    def resolve(self, node: Node) -> Node:
+        while node in self:
+            node = self[node]
+        return node
+
+    def args_of(self, node: Node) -> list[Node]:
+        return [self.resolve(arg) for arg in node.args] if node.size else []
+
+
 def constant(value: Array, dtype: DType) -> Node:
     return Constant(np.asarray(value, dtype).tobytes(), dtype)
 
@@ -217,6 +229,21 @@ def is_sparse(node: Node) -> bool:
     for each in walk([node], lambda parent: parent.args):
         note_sparse(bases, each, each.args)
     return node in bases
+
+
+def full_size_args(node: Node) -> list[Node]:
+    """What a node takes element by element, without broadcasting."""
+    return (
+        [arg for arg in node.args if isinstance(node, View) or arg.size == node.size]
+        if isinstance(node, Map | View)
+        else []
+    )
+
+
+def may_keep_zeros(node: Node) -> bool:
+    """Whether a node comes from sparse files, and otherwise only from what is broadcast against them."""
+    leaves = [each for each in walk([node], full_size_args) if not isinstance(each, Map | View | Constant)]
+    return is_sparse(node) or (bool(leaves) and all(map(is_sparse, leaves)))
 
 
 def walk(roots: Iterable[Item], children: Callable[[Item], Iterable[Item]]) -> Iterator[Item]:

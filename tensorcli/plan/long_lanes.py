@@ -15,11 +15,14 @@ from tensorcli.plan import graph, merge
 from tensorcli.plan.graph import Lanes, Node, Source
 from tensorcli.plan.needs import Demands
 from tensorcli.plan.schedule import along_lanes
-from tensorcli.plan.survey import SPLITTABLE, Survey
+from tensorcli.plan.survey import Survey
 from tensorcli.plan.sweep import Blocks, Visit
 
 if TYPE_CHECKING:
     from tensorcli.plan.planner import Planner
+
+# The kernels that can run on a lane in pieces.
+SPLITTABLE = (sorting.sort, sorting.unsort, sorting.accumulate)
 
 
 def rework(planner: "Planner", call: Lanes, survey: Survey) -> list[Node]:

@@ -19,6 +19,8 @@ from tensorcli.kernels import sorting
 CELLS = 16
 # With more runs than this, the pieces that a range reads from each become too short.
 MOST_RUNS = 512
+# A table of so many cells fits beside any budget. Making one takes about 60 bytes for each.
+SMALL_TABLE = 1 << 18
 
 
 def run_length(workspace: Workspace, length: int, weight: int) -> int:
@@ -29,7 +31,7 @@ def run_length(workspace: Workspace, length: int, weight: int) -> int:
 
 def fan_in(workspace: Workspace, length: int, span: int, step: int, weight: int) -> int:
     """How many runs of `span` to merge at once, in ranges of `step`: as many as the table of cells allows."""
-    cells = max(1 << 20, workspace.memory // 64)
+    cells = max(SMALL_TABLE, workspace.memory // 256)
     runs = -(-length // span)
     most = max(2, min(MOST_RUNS, isqrt(cells * step // (2 * span)), step))
     return runs if runs <= most else min(most, isqrt(runs) + 1)
@@ -41,7 +43,7 @@ class Merge:
     def __init__(self, tensors: Sequence[Tensor], span: int, fan_in: int, step: int, descending: bool) -> None:
         self.tensors, self.span, self.group, self.descending = tensors, span, span * fan_in, descending
         self.step = step
-        self.cell = max(1, step // (CELLS * fan_in), min(self.group // (1 << 20), step // (2 * fan_in)))
+        self.cell = max(1, step // (CELLS * fan_in), min(-(-self.group // SMALL_TABLE), step // (2 * fan_in)))
         self.parts = [Merged(self, index, step) for index in range(len(tensors))]
         self._tables: dict[Region, tuple[Array, Array]] = {}
         self._lock = threading.Lock()

@@ -42,7 +42,8 @@ class Goal(NamedTuple):
 class Planner:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        self._replacements: dict[Node, Node] = {}  # what earlier passes computed
+        self._replacements = graph.Replacements()
+        self.resolve, self.args_of = self._replacements.resolve, self._replacements.args_of
         self._surveyed: Survey | None = None  # the latest, while it holds
         self.fused: set[Node] = set()  # lane kernels that are as well placed as they can be
         self._dense: set[Node] = set()  # reductions of sparse tensors that need every element after all
@@ -102,14 +103,6 @@ class Planner:
     def _replace_all(self, pairs: Iterable[tuple[Node, Node]]) -> None:
         for node, computed in pairs:
             self.replace(node, computed)
-
-    def resolve(self, node: Node) -> Node:
-        while node in self._replacements:
-            node = self._replacements[node]
-        return node
-
-    def args_of(self, node: Node) -> list[Node]:
-        return [self.resolve(arg) for arg in node.args] if node.size else []
 
     def sources(self, nodes: Iterable[Node], ignoring: Collection[Node] = ()) -> list[Source]:
         reached = walk(map(self.resolve, nodes), lambda node: () if node in ignoring else self.args_of(node))

@@ -6,12 +6,8 @@ from math import prod
 from tensorcli.core.regions import Shape, replaced, shape_of
 from tensorcli.core.sparse import Scattered
 from tensorcli.core.workspace import Workspace
-from tensorcli.kernels import sorting
 from tensorcli.plan.graph import Call, Constant, Lanes, Map, Node, Part, Reduce, Source, View, note_sparse, walk
 from tensorcli.plan.needs import Needs, combined, longest, no_needs, run_shape
-
-# The lane kernels that `long_lanes` can run on a lane in pieces.
-SPLITTABLE = (sorting.sort, sorting.unsort, sorting.accumulate)
 
 
 class Survey:
@@ -129,6 +125,6 @@ class Survey:
             fits = needs.run_bytes <= workspace.tile_bytes or spanned_anyway
         else:
             assert isinstance(call, Lanes)
-            long = needs.whole_bytes > workspace.lane_bytes and call.kernel in SPLITTABLE
+            long = needs.whole_bytes > workspace.lane_bytes
             fits = not long and not needs.crumbles(workspace)
         return call in self._fused or (fits and needs.chunks_fit(workspace, needs.whole))

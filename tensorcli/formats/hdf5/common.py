@@ -19,6 +19,7 @@ KNOWN_CAUSES = {
     "unable to lock": "is locked by another program, which may be writing it",
     "already open for write": "is being written by another program, or one that crashed (h5clear -s clears the mark)",
     "external raw data file": "keeps its values in an external file that is missing",
+    "inflate() failed": "is damaged: a chunk does not decompress",
     "filter returned failure": "is damaged: a chunk does not decompress, or its checksum does not match",
 }
 

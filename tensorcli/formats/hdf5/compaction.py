@@ -3,6 +3,7 @@
 import os
 
 import h5py
+import numpy as np
 from h5py import h5a, h5f, h5o, h5t
 
 from tensorcli.core.files import File
@@ -68,5 +69,17 @@ def _rebuild(root: h5py.File, new: File) -> None:
         for name in root["/"]:
             rebuilt.move(f"{holder}/{name}", name)
         del rebuilt[holder]
-        for name, value in root.attrs.items():
-            rebuilt.attrs.create(name, value, dtype=h5py.Datatype(root.attrs.get_id(name).get_type()))
+        for name in root.attrs:
+            _copy_attribute(root, rebuilt, name)
+        rebuilt.id.set_comment(b".", root.id.get_comment(b"."))
+
+
+def _copy_attribute(root: h5py.File, rebuilt: h5py.File, name: str) -> None:
+    old = root.attrs.get_id(name)
+    kind = old.get_type().copy()
+    if old.dtype.hasobject or old.shape is None:
+        rebuilt.attrs.create(name, root.attrs[name], dtype=h5py.Datatype(kind))
+        return
+    # As bytes: converting a string that fills its width would cut off its last character.
+    old.read(data := np.empty(old.shape, f"V{kind.get_size()}"), mtype=kind)
+    h5a.create(rebuilt["/"].id, old.name, kind, old.get_space()).write(data, mtype=kind)

@@ -170,7 +170,7 @@ class ByChunks(ByLibrary):
         itemsize = self._stored.itemsize
         try:
             skipped, data = self._dataset.id.read_direct_chunk(origin)
-        except (*LIBRARY_ERRORS, MemoryError):
+        except (*LIBRARY_ERRORS, MemoryError, SystemError):  # h5py takes any size for a chunk that is not there
             flat = None
         else:
             filters = [number for bit, number in enumerate(self._filters) if not skipped >> bit & 1]

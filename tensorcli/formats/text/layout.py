@@ -42,6 +42,8 @@ def detect(text: str, header: bool | None) -> Layout:
         return Layout(";", ",", line, list(rows).index(line) + 1, False, 1, 0)
     headings, labelled = _headings(rows, width, labelled, header)
     body = {line: cells for line, cells in rows.items() if line not in headings}
+    if header is None and not headings and _counts_columns(*rows.values()):
+        raise Error(f"line {min(rows)} may number the columns, as pandas does; use --header or --no-header")
     skipped = headings[-1] if headings else 0
     names = rows.get(skipped, [])
     if body and len(names) == width - 1 > 0 and _quotes_only_first_cell(lines[min(body) - 1]):
@@ -133,6 +135,13 @@ def _headings(rows: dict[int, list[str]], width: int, labelled: bool, header: bo
         if any(map(is_number, " ".join(cells).split())):
             raise _stray_word(headings[-1], [" ".join(cells)], 0, HEADER_HINT)
     return headings, labelled
+
+
+def _counts_columns(first: list[str], *others: list[str]) -> bool:
+    """Whether the first row is 0, 1, 2 and so on, above rows in which every number is written as a float."""
+    numbers = [cell for cells in others for cell in cells if any(map(str.isdigit, cell))]
+    counts = len(first) > 1 and first == [*map(str, range(len(first)))]
+    return counts and bool(numbers) and not any(cell.strip(" +-").isdigit() for cell in numbers)
 
 
 def _is_empty_column(rows: Iterable[list[str]], column: int) -> bool:

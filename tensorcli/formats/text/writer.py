@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from tensorcli.core import dtypes
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error
 from tensorcli.core.regions import Region, Shape, flat_start
@@ -21,7 +22,8 @@ def spelt(values: Array) -> list[str]:
     """Each element of a 1-D array as text."""
     if values.dtype.kind in "biu" or values.dtype == np.float64:
         return list(map(repr, values.tolist()))  # Python's own is the fastest, where it has the type
-    return [str(value).strip("()") for value in values]
+    # The shortest digits of a float16 would make 65504 into 65500 for any reader.
+    return [str(value).strip("()") for value in values.astype(dtypes.widened(values.dtype))]
 
 
 class TextSink(Sink):
