@@ -351,7 +351,7 @@ def process(options, stack):
     )
     for name, command in [
         ("sort with indices", "tensorcli sort x.npy -o out.npy --indices out2.npy"),
-        ("sin(x) ** 3", "tensorcli eval 'max(sin(x) ** 3, axis=1)' x.npy -o out.npy"),
+        ("sin(x) * exp(x)", "tensorcli eval 'max(sin(x) * exp(x), axis=1)' x.npy -o out.npy"),
         ("gzip HDF5", "tensorcli argmax gzip.h5 -o out.npy"),
     ]:
         yield add(f"two threads: {name}", f"{command} --threads 2", {"one thread": f"{command} --threads 1"})
