@@ -302,6 +302,8 @@ class Coo(Sparse):
 class Scattered(Tensor):
     """Entries in any order, as in COO, CSC and Matrix Market. The planner sorts them into a `Coo` before use."""
 
+    transposed: Csr | None = None  # CSC is the CSR of its transpose, which needs no sort
+
     def __init__(self, name: str, shape: Shape, dtype: dtypes.DType, stored: int) -> None:
         self.name, self.shape, self.dtype, self.stored = name, shape, dtype, stored
 

@@ -21,7 +21,7 @@ from tensorcli.expr.value import Value, as_result, derived, holds
 from tensorcli.kernels import elementwise
 from tensorcli.kernels.reducers import Extremum, Moments, Reducer, Squares, Ufunc
 from tensorcli.plan import graph
-from tensorcli.plan.graph import Node, Reduce
+from tensorcli.plan.graph import Node
 
 
 class Over:
@@ -46,7 +46,7 @@ class Over:
         )
 
     def reduce(self, reducer: Reducer, node: Node) -> list[Node]:
-        return Reduce(reducer, node, self.axes).parts
+        return graph.reduced(reducer, node, self.axes)
 
     def without_nan(self, filler: int) -> Value:
         return where(apply("isnan", None, self.value), filler, self.value) if self.skip_nan else self.value

@@ -56,11 +56,11 @@ def from_scipy(name: str, format: str, member: Callable[[str], Member], present:
 class ByColumns(Scattered):
     def __init__(self, transposed: Csr, shape: Shape) -> None:
         super().__init__(transposed.name, shape, transposed.dtype, transposed.stored)
-        self._transposed = transposed
+        self.transposed: Csr = transposed
 
     def pieces(self, entries: int) -> Iterator[tuple[Array, Array]]:
-        for span in self._transposed.spans(range(self.shape[-1]), entries):
-            piece = self._transposed.entries(span)
+        for span in self.transposed.spans(range(self.shape[-1]), entries):
+            piece = self.transposed.entries(span)
             yield piece.cols.astype(INT64) * self.shape[-1] + piece.each_row(piece.rows), piece.values
 
 

@@ -176,6 +176,15 @@ def untranspose(node: Node, axes: Sequence[int]) -> Node:
     return transpose(node, map(axes.index, range(len(axes))))
 
 
+def reduced(reducer: Reducer, node: Node, axes: Axes) -> list[Node]:
+    """The parts of a reduction. CSC is reduced as it is stored, unless the order of the elements matters."""
+    stored = node.tensor.transposed if isinstance(node, Source) and isinstance(node.tensor, Scattered) else None
+    if stored is None or len(node.shape) != 2 or (reducer.in_order and len(axes) > 1):
+        return Reduce(reducer, node, axes).parts
+    parts = Reduce(reducer, Source(stored), tuple(1 - axis for axis in reversed(axes))).parts
+    return [transpose(part, (1, 0)) for part in parts]
+
+
 def along(node: Node, axis: int, positions: range) -> Node:
     region = whole(node.shape)
     return view(node, (*region[:axis], positions, *region[axis + 1 :]), range(len(region)))

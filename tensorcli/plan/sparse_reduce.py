@@ -11,7 +11,7 @@ from tensorcli.core.dtypes import INT64
 from tensorcli.core.sparse import Coo, Entries, segment_starts
 from tensorcli.core.tensor import Array
 from tensorcli.core.workspace import Spool
-from tensorcli.kernels.reducers import Extremum, Reducer, State
+from tensorcli.kernels.reducers import Extremum, Reducer, State, Ufunc
 from tensorcli.kernels.sorting import stable_order
 from tensorcli.plan import graph, sparse
 from tensorcli.plan.graph import Node, Reduce, Source
@@ -101,6 +101,12 @@ def _reduce_entries(call: Reduce, entries: Entries, blocks: list[Array]) -> Part
         return entries.each_row(of_row) + entries.cols if len(shape) - 1 in axes else entries.each_row(of_row)
 
     lanes = flat_position([axis for axis in range(len(shape)) if axis not in call.axes])
+    if call.reducer == Ufunc("add", call.dtype) and len(shape) - 1 not in call.axes and call.size <= len(lanes):
+        # Sums of columns, which are common, need no sort if there are few of them.
+        counts, sums = np.bincount(lanes), np.zeros(call.size, call.dtype)
+        np.add.at(sums, lanes, blocks[0].astype(call.dtype, copy=False))
+        used = np.flatnonzero(counts)
+        return Partial(used, counts[used], used, used, (sums[used],))
     ones = np.broadcast_to(np.int64(1), lanes.shape)
     index = flat_position(call.axes) if isinstance(call.reducer, Extremum) else ones
     return _merged(call.reducer, [Partial(lanes, ones, index, ones, call.reducer.repeated(np, blocks[0], 1, index))])
