@@ -27,7 +27,7 @@ HARMLESS = re.compile(r"[\w./:@+,-]+")
 
 
 @click.command("completion", no_args_is_help=True)
-@click.argument("shell", type=click.Choice(list(SCRIPTS)), required=False)
+@click.argument("shell", type=click.Choice(list(SCRIPTS)), metavar="bash|zsh|fish", required=False)
 @click.option("--line", hidden=True)
 @click.option("--tail", hidden=True, help="The end of the last word that bash replaces: it splits words at : and =.")
 @click.pass_context
