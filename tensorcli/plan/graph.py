@@ -242,11 +242,9 @@ def is_sparse(node: Node) -> bool:
 
 def full_size_args(node: Node) -> list[Node]:
     """What a node takes element by element, without broadcasting."""
-    return (
-        [arg for arg in node.args if isinstance(node, View) or arg.size == node.size]
-        if isinstance(node, Map | View)
-        else []
-    )
+    if isinstance(node, View):
+        return list(node.args)
+    return [arg for arg in node.args if arg.size == node.size] if isinstance(node, Map) else []
 
 
 def may_keep_zeros(node: Node) -> bool:

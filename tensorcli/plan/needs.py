@@ -116,7 +116,7 @@ def choose_blocking(workspace: Workspace, shape: Shape, needs: Needs, demands: D
         if starved or crowded or not needs.chunks_fit(workspace, tile):
             return None
     first = () if demands.ordered else demands.reduced
-    column_major = not demands.ordered and needs.run[:1] > (1,) == needs.run[-1:]
+    column_major = not demands.ordered and bool(shape) and needs.run[0] > 1 and needs.run[-1] == 1
     axes = sorted(range(len(shape)), key=lambda axis: (axis not in first, axis if column_major else -axis))
     elements = workspace.block_bytes / max(needs.weight, demands.result_bytes / 3)
     tile = grown(tile, shape, elements, axes)
