@@ -7,7 +7,12 @@ import h5py
 import ml_dtypes
 import numpy as np
 
-rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
+
+def generator(file):
+    return np.random.default_rng([seed, zlib.crc32(file.encode())])
+
+
+rng = generator(name)
 
 
 def draw(shape, dtype="float32", kind="random", density=1.0, axis=-1):
