@@ -22,7 +22,6 @@ FUNCTIONS = {
     "arange": "start stop step dtype",
     "broadcast_to": "array shape",
     "concatenate": "tup axis",
-    "copyto": "dst src casting where",
     "einsum": "operands",
     "full": "shape fill_value dtype",
     "moveaxis": "a source destination",
@@ -49,7 +48,13 @@ UFUNCS = """abs absolute add subtract multiply divide negative positive conjugat
     arccosh arctanh degrees radians rint fabs floor ceil trunc copysign minimum maximum fmin fmax equal not_equal less
     less_equal greater greater_equal logical_and logical_or logical_xor logical_not isnan isinf isfinite signbit
     bitwise_and bitwise_or bitwise_xor invert left_shift right_shift floor_divide remainder""".split()  # noqa: SIM905
-SCALAR_TYPES = ["int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float32", "float64", "inf", "nan"]
+SCALAR_TYPES = [
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    "float32",
+    "float64",
+    "inf",
+    "nan",
+]
 
 transfers = Counter()
 

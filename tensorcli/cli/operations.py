@@ -60,11 +60,12 @@ def sort(
     exclusive(top=top, bottom=bottom)
     exclusive(descending=descending, bottom=bottom)
     session.declare_outputs()
+    roles = [*filter(session.wants, (MAIN, "indices"))]
     x, axis = session.subject(addresses, expression), None if flat else -1 if axis is None else axis
     with session.about_subject():
         most = bottom if top is None else top
-        results = sorted_lanes(x, axis, descending or top is not None, session.wants("indices"), most)
-    session.write(dict(zip((MAIN, "indices"), results, strict=False)))
+        results = sorted_lanes(x, axis, descending or top is not None, MAIN in roles, "indices" in roles, most)
+    session.write(dict(zip(roles, results, strict=True)))
 
 
 @command(

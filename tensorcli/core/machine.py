@@ -40,6 +40,14 @@ def available_memory() -> int:
     return max(available, 0)
 
 
+def is_zen4() -> bool:
+    """Whether the processor is of the only family from AMD that has AVX-512 and is slow at its compressing stores."""
+    with suppress(OSError), open("/proc/cpuinfo") as file:
+        first = file.read(4096)  # the whole takes long on many cores
+        return all(mark in first for mark in ("AuthenticAMD", "cpu family\t: 25\n", " avx512f ", " avx2 "))
+    return False
+
+
 def usable_cpus() -> int:
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for folder in _cgroups("cpu"):

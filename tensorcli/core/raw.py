@@ -8,8 +8,9 @@ import numpy as np
 from tensorcli.core import dtypes
 from tensorcli.core.dtypes import DType
 from tensorcli.core.files import Bytes, File, Stream
+from tensorcli.core.layout import as_bytes
 from tensorcli.core.regions import Region, Shape, shape_of
-from tensorcli.core.tensor import Array, Sink, Tensor, as_bytes
+from tensorcli.core.tensor import Array, Sink, Tensor
 
 # Reading through a gap of this many bytes costs about as much as one more call.
 GAP_BYTES = 16 << 10

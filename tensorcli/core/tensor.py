@@ -17,8 +17,6 @@ if TYPE_CHECKING:
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
 
-STRIP_ELEMENTS = 1 << 14  # a smaller copy is not worth a call of its own
-
 
 class Tensor(ABC):
     """A shape, a dtype, a way to read a region, and hints on which regions are cheap."""
@@ -92,25 +90,3 @@ class InMemory(Tensor, Sink):
 
     def reshaped(self, shape: Shape) -> Tensor:
         return InMemory(self.array.reshape(shape))
-
-
-def as_bytes(block: Array) -> memoryview:
-    """A block's elements in row-major order; not a copy if they already lie that way."""
-    return memoryview(row_major(np, block).reshape(-1).view(np.uint8))
-
-
-def row_major(xp: Namespace, block: Array) -> Array:
-    """`ascontiguousarray`, which is several times faster at transposing if it is done in strips."""
-    if xp is not np or block.flags.c_contiguous or block.size < STRIP_ELEMENTS:
-        return xp.ascontiguousarray(block)
-    source, result = block.squeeze(), np.empty(block.shape, block.dtype)
-    target, width = result.squeeze(), source.shape[-1]
-    if width <= 4:  # NumPy pays for each innermost loop
-        step = 1
-    elif abs(source.strides[-1]) > 64:  # each column has its own cache line, which must stay until it is used up
-        step = max(16, width * STRIP_ELEMENTS // source.size)
-    else:
-        step = width
-    for start in range(0, width, step):
-        target[..., start : start + step] = source[..., start : start + step]
-    return result

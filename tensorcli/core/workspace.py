@@ -13,10 +13,11 @@ from tensorcli.core.device import CPU, Device
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error, about, size_text
 from tensorcli.core.files import TEMPORARY_PREFIX, File, temporary_name
+from tensorcli.core.layout import as_bytes
 from tensorcli.core.passes import Runner
 from tensorcli.core.raw import Raw, RawFile
 from tensorcli.core.regions import Shape
-from tensorcli.core.tensor import Array, InMemory, Tensor, as_bytes
+from tensorcli.core.tensor import Array, InMemory, Tensor
 
 # What a task may take beyond the budget. With the interpreter, this stays under the promised 100 MB.
 SLACK_BYTES = 40 << 20

@@ -25,23 +25,25 @@ def _along(a: Any, axis: Any, skip_nan: bool = False) -> tuple[Over, int]:
     return Over(value, axis, skip_nan=skip_nan), axis
 
 
-def sorted_lanes(a: Any, axis: Any, descending: bool, indices: bool, most: int | None = None) -> list[Value]:
-    """The `most` first values of each lane in stable order and, if asked for, their indices."""
+def sorted_lanes(
+    a: Any, axis: Any, descending: bool, values: bool, indices: bool, most: int | None = None
+) -> list[Value]:
+    """The `most` first of each lane in stable order: their values, their indices, or both."""
     over, axis = _along(a, axis)
     value, length = over.value, over.count if most is None else min(most, over.count)
-    results = [value.dtype, INT64][: 1 + indices]
-    values, *order = graph.lanes(
-        sorting.sort, [value.node], axis, length, results, descending=descending, indices=indices
+    results = [value.dtype] * values + [INT64] * indices
+    parts = graph.lanes(
+        sorting.sort, [value.node], axis, length, results, descending=descending, values=values, indices=indices
     )
-    in_order = replace(over.result(values, value.bounds), nominal=value.nominal)
-    return [in_order, *(over.result(node, (0, max(0, over.count - 1))) for node in order)]
+    in_order = replace(over.result(parts[0], value.bounds), nominal=value.nominal)
+    return [in_order] * values + [over.result(parts[-1], (0, max(0, over.count - 1)))] * indices
 
 
 def sort(
     indices: bool, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, descending: Any = False
 ) -> Value:
     """`kind` and `stable` are accepted so that pasted code works: every sort is stable."""
-    return sorted_lanes(a, axis, as_flag(descending, "descending"), indices)[-1]
+    return sorted_lanes(a, axis, as_flag(descending, "descending"), not indices, indices)[0]
 
 
 def running(name: str, skip_nan: bool, a: Any, axis: Any = None, dtype: Any = None) -> Value:

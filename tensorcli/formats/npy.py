@@ -12,9 +12,10 @@ import numpy as np
 from tensorcli.core.dtypes import DType, NotNumeric, native
 from tensorcli.core.errors import Error, listing, size_text
 from tensorcli.core.files import Bytes, File, Stream
+from tensorcli.core.layout import as_bytes
 from tensorcli.core.raw import Raw, RawFile, dense_strides
 from tensorcli.core.regions import Region, Shape, checked_shape
-from tensorcli.core.tensor import Array, Sink, Tensor, as_bytes
+from tensorcli.core.tensor import Array, Sink, Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats.base import Reader, ReadOptions, Writer
 from tensorcli.formats.outlet import Outlet

@@ -12,8 +12,9 @@ from isal import isal_zlib
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error, listing
 from tensorcli.core.files import File
+from tensorcli.core.layout import as_bytes
 from tensorcli.core.regions import Region, Shape
-from tensorcli.core.tensor import Array, Sink, as_bytes
+from tensorcli.core.tensor import Array, Sink
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats import npz
 from tensorcli.formats.base import Writer

@@ -31,14 +31,23 @@ def order_keys(xp: Namespace, values: Array, descending: bool = False, nan_first
     if kind != "f":
         flip = (least if kind == "u" else 0) ^ -descending
         return bits ^ flip if flip else bits
-    keys = bits & greatest
-    nan = keys > _infinity_bits(values.dtype) if keys.size and keys.max() > _infinity_bits(values.dtype) else None
-    sign = bits >> (8 * values.itemsize - 1)
+    keys, top = bits & greatest, 8 * values.itemsize - 1
+    has_nan = keys.size and keys.max() > _infinity_bits(values.dtype)
+    nan = (_infinity_bits(values.dtype) - keys) >> top if has_nan else None  # every bit set, or none
+    sign = bits >> top
     keys ^= sign
     xp.subtract(*((sign, keys) if descending else (keys, sign)), out=keys)
     if nan is not None:
-        xp.copyto(keys, least if nan_first else greatest, where=nan)
+        nan &= keys ^ (least if nan_first else greatest)
+        keys ^= nan
     return keys
+
+
+def is_nan(xp: Namespace, floats: Array) -> Array:
+    """`isnan`, which NumPy does not vectorise for 16 bits."""
+    if floats.itemsize != 2:
+        return xp.isnan(floats)
+    return (floats.view(xp.int16) & 0x7FFF) > _infinity_bits(floats.dtype)
 
 
 def floats_from_keys(xp: Namespace, keys: Array, dtype: DType, descending: bool) -> Array:

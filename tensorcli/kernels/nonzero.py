@@ -1,7 +1,8 @@
 """Find true elements and turn their positions into coordinates."""
 
+from tensorcli.core.layout import row_major
 from tensorcli.core.regions import Shape
-from tensorcli.core.tensor import Array, Namespace, row_major
+from tensorcli.core.tensor import Array, Namespace
 
 
 def flat_positions(xp: Namespace, mask: Array) -> Array:

@@ -9,8 +9,9 @@ import numpy as np
 
 from tensorcli.core import dtypes
 from tensorcli.core.dtypes import FLOAT64, INT64, DType
+from tensorcli.core.layout import row_major
 from tensorcli.core.regions import Axes, Region, Shape
-from tensorcli.core.tensor import Array, Namespace, row_major
+from tensorcli.core.tensor import Array, Namespace
 from tensorcli.kernels.elementwise import select, widen
 from tensorcli.kernels.keys import order_keys
 

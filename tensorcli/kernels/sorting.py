@@ -1,30 +1,49 @@
 """Stable sorts of lanes, their inverse, and running totals."""
 
+import numpy as np
+
 from tensorcli.core import dtypes
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error
+from tensorcli.core.layout import FEW_COLUMNS, row_major
 from tensorcli.core.tensor import Array, Namespace
-from tensorcli.kernels.keys import floats_from_keys, order_keys, signed
+from tensorcli.kernels.keys import floats_from_keys, is_nan, order_keys, signed
 from tensorcli.kernels.nonzero import flat_positions, picked
 
-# NumPy pays about 15 ns for each lane that it sorts.
-SHORT_LANE = 4
+# From this length on, NumPy's radix sort of 8 or 16 bits beats its vectorised sort of 32.
+RADIX_LANE = 512
 
-# Lane kernels take C-contiguous 2-D blocks, one lane to a row, and return a tuple of the same.
+# Lane kernels take 2-D blocks, one lane to a row, and return a tuple of the same.
+# The blocks are row-major, or column-major if they have few columns.
 
 
-def sort(xp: Namespace, lanes: Array, *, descending: bool, length: int, indices: bool) -> tuple[Array, ...]:
-    """The first `length` values of each lane in stable order, NaN last, and their indices if asked for."""
+def sort(
+    xp: Namespace, lanes: Array, *, descending: bool, length: int, indices: bool, values: bool = True
+) -> tuple[Array, ...]:
+    """The first `length` of each lane in stable order, NaN last: their values, their indices, or both."""
+    width, in_order, order = lanes.shape[1], None, None
     if lanes.dtype.kind == "c":
         order = _complex_order(xp, lanes, descending)[:, :length]
-    elif length * 16 <= lanes.shape[1] >= 128:
+    elif 0 < width <= FEW_COLUMNS:
+        positions = xp.broadcast_to(xp.arange(width).astype(xp.uint8), lanes.shape)
+        moved = _exchanged(xp, order_keys(xp, lanes, descending), [lanes] * values + [positions] * indices, length)
+        in_order, order = moved[0], moved[-1].astype(xp.int64) if indices else None
+    elif _is_sorted(xp, lanes, descending):
+        in_order, order = (
+            lanes[:, :length],
+            xp.broadcast_to(xp.arange(length * indices), (len(lanes), length * indices)),
+        )
+    elif lanes.dtype == bool and not indices:
+        in_order = _sorted_truths(xp, lanes, descending, length)
+    elif length * 16 <= width >= 128:
         order = _order_of_least(xp, order_keys(xp, lanes, descending), length)
     elif indices or (dtypes.is_ml(lanes.dtype) and lanes.itemsize == 1):
         order = stable_order(xp, order_keys(xp, lanes, descending))[:, :length]
     else:
-        return (_sorted_values(xp, lanes, descending)[:, :length],)
-    values = gather(xp, lanes, order)
-    return (values, order) if indices else (values,)
+        in_order = _sorted_values(xp, lanes, descending)[:, :length]
+    if values and in_order is None:
+        in_order = gather(xp, lanes, order)
+    return (in_order,) * values + (order,) * indices
 
 
 def gather(xp: Namespace, lanes: Array, order: Array) -> Array:
@@ -34,56 +53,70 @@ def gather(xp: Namespace, lanes: Array, order: Array) -> Array:
 
 def _flat(xp: Namespace, order: Array, length: int) -> Array:
     """Indices within rows of `length`, as positions in all the rows."""
-    if len(order) == 1:
-        return order
-    starts = xp.arange(0, len(order) * length, length)[:, None]
-    if order.shape[1] > SHORT_LANE:
-        return order + starts
-    return xp.concatenate([order[:, at : at + 1] + starts for at in range(order.shape[1])] or [order], axis=1)
+    return order if len(order) == 1 else order + xp.arange(0, len(order) * length, length)[:, None]
 
 
-def _sort_rows(xp: Namespace, rows: Array) -> None:
-    """Sort integers in place. Short rows go through a network of exchanges between whole columns."""
-    if (length := rows.shape[1]) > SHORT_LANE:
-        rows.sort()
-        return
-    for left in (left for turn in range(length) for left in range(turn % 2, length - 1, 2)):
-        least = xp.minimum(rows[:, left], rows[:, left + 1])
-        rows[:, left + 1] = xp.maximum(rows[:, left], rows[:, left + 1])
-        rows[:, left] = least
+def _exchanged(xp: Namespace, keys: Array, blocks: list[Array], length: int) -> list[Array]:
+    """Blocks of few columns in the stable order of `keys`, by exchanges between whole columns."""
+    width = keys.shape[1]
+    tables = [list(block.view(signed(block.itemsize)[0]).T) for block in (keys, *blocks)]
+    for left in (left for turn in range(width) for left in range(turn % 2, width - 1, 2)):
+        falls = (tables[0][left + 1] < tables[0][left]).view(xp.int8)
+        for columns in tables[width == 2 :]:  # after the only exchange, the keys are not looked at again
+            change = (columns[left] ^ columns[left + 1]) * falls
+            columns[left : left + 2] = columns[left] ^ change, columns[left + 1] ^ change
+    return [
+        xp.concatenate([column[None] for column in columns])[:length].T.view(block.dtype)
+        for columns, block in zip(tables[1:], blocks, strict=True)
+    ]
+
+
+def _is_sorted(xp: Namespace, lanes: Array, descending: bool) -> bool:
+    """A corner of the block usually settles it."""
+    all_keys = (order_keys(xp, part, descending) for part in (lanes[:4, :64], lanes))
+    return lanes.size > 256 and all((keys[:, 1:] >= keys[:, :-1]).all() for keys in all_keys)
+
+
+def _suits_radix(xp: Namespace, keys: Array) -> bool:
+    return xp is np and keys.itemsize <= 2 and keys.shape[1] >= RADIX_LANE
+
+
+def _sorted_integers(xp: Namespace, rows: Array) -> Array:
+    if _suits_radix(xp, rows):
+        return np.sort(rows, kind="stable")
+    wide = rows.astype(xp.int32) if rows.itemsize < 4 else rows.copy()  # few processors sort narrower vectors
+    wide.sort()
+    return wide.astype(rows.dtype, copy=False)
+
+
+def _sorted_truths(xp: Namespace, lanes: Array, descending: bool, length: int) -> Array:
+    counter = np.min_scalar_type(lanes.shape[1])
+    trues, ranks = lanes.view(xp.uint8).sum(axis=1, dtype=counter)[:, None], xp.arange(length).astype(counter)
+    return ranks < trues if descending else ranks >= lanes.shape[1] - trues
 
 
 def stable_order(xp: Namespace, keys: Array) -> Array:
     """A stable argsort of rows from the plain, vectorised sort: each position rides in its key's low bits."""
-    if _is_sorted(keys):
-        return xp.broadcast_to(xp.arange(keys.shape[1]), keys.shape).copy()
+    if _suits_radix(xp, keys):
+        return keys.argsort(kind="stable")
     position_bits = (keys.shape[1] - 1).bit_length()
     dropped_bits = 0
     if keys.itemsize == 8:
         least = keys.min()
         dropped_bits = max(0, (int(keys.max()) - int(least)).bit_length() + position_bits - 64)
-        keys = (keys - least).view(xp.uint64)
+        keys = row_major(xp, keys - least).view(xp.uint64)
         packed = (keys >> dropped_bits) << position_bits
     else:
-        packed = keys.astype(xp.int32 if 8 * keys.itemsize + position_bits <= 32 else xp.int64)
+        packed = keys.astype(xp.int32 if 8 * keys.itemsize + position_bits <= 32 else xp.int64, order="C")
         packed <<= position_bits
-    if keys.shape[1] > SHORT_LANE:
-        packed |= xp.arange(keys.shape[1], dtype=packed.dtype)
-    else:
-        for position in range(1, keys.shape[1]):
-            packed[:, position] |= position
-    _sort_rows(xp, packed)
+    packed |= xp.arange(keys.shape[1], dtype=packed.dtype)
+    packed.sort()
     tied = (packed[:, 1:] ^ packed[:, :-1]) < (1 << position_bits) if dropped_bits else None
     packed &= (1 << position_bits) - 1
     order = packed.view(xp.int64) if packed.itemsize == 8 else packed.astype(xp.int64)
     if tied is not None and tied.any():
         _settle_ties(xp, keys, order, tied, dropped_bits)
     return order
-
-
-def _is_sorted(keys: Array) -> bool:
-    """A corner of the block usually settles it."""
-    return keys.shape[1] > 64 and all((part[:, 1:] >= part[:, :-1]).all() for part in (keys[:1, :64], keys))
 
 
 def _settle_ties(xp: Namespace, keys: Array, order: Array, tied: Array, dropped_bits: int) -> None:
@@ -129,14 +162,10 @@ def _complex_order(xp: Namespace, lanes: Array, descending: bool) -> Array:
 
 def _sorted_values(xp: Namespace, lanes: Array, descending: bool) -> Array:
     if dtypes.is_integer(lanes.dtype):
-        wide = lanes.astype(xp.int16) if lanes.itemsize == 1 else lanes.copy()  # bytes have no vectorised sort
-        _sort_rows(xp, wide)
-        return (wide[:, ::-1] if descending else wide).astype(lanes.dtype, copy=False)
+        return ~_sorted_integers(xp, ~lanes) if descending else _sorted_integers(xp, lanes)
     integer, negative_zero, nan_key = signed(lanes.itemsize)
-    if lanes.itemsize == 2 or lanes.shape[1] <= SHORT_LANE:
-        keys = order_keys(xp, lanes, descending)
-        _sort_rows(xp, keys)
-        values = floats_from_keys(xp, keys, lanes.dtype, descending)
+    if lanes.itemsize == 2:
+        values = floats_from_keys(xp, _sorted_integers(xp, order_keys(xp, lanes, descending)), lanes.dtype, descending)
     else:
         values = -lanes if descending else lanes.copy()
         values.sort()
@@ -146,8 +175,8 @@ def _sorted_values(xp: Namespace, lanes: Array, descending: bool) -> Array:
     bits, sorted_bits = lanes.view(integer), values.view(integer)
     if bits.min() == negative_zero:
         sorted_bits[(sorted_bits & nan_key) == 0] = bits[(bits & nan_key) == 0]
-    if xp.isnan(values[:, -1]).any():
-        sorted_bits[xp.isnan(values)] = bits.reshape(-1).take(flat_positions(xp, xp.isnan(lanes)))
+    if is_nan(xp, values[:, -1]).any():
+        sorted_bits[is_nan(xp, values)] = picked(xp, bits, flat_positions(xp, is_nan(xp, lanes)))
     return values
 
 
@@ -158,22 +187,27 @@ def check_range(least: int, greatest: int, length: int) -> None:
 
 
 def check_distinct(ordered: Array) -> None:
-    repeats = ordered[..., 1:][ordered[..., 1:] == ordered[..., :-1]]
-    if repeats.size:
-        raise Error(f"index {int(repeats[0])} repeats in a lane, so the indices do not come from a sort")
+    if (repeats := ordered[..., 1:] == ordered[..., :-1]).any():
+        first = int(ordered[..., 1:][repeats][0])
+        raise Error(f"index {first} repeats in a lane, so the indices do not come from a sort")
 
 
 def unsort(xp: Namespace, values: Array, indices: Array, *, length: int) -> tuple[Array]:
     """Put each value at its index, in lanes of zeros."""
-    lanes = xp.zeros((len(values), length), values.dtype)
-    if values.size:
-        check_range(int(indices.min()), int(indices.max()), length)
-        places = _flat(xp, indices, length).reshape(-1)
-        taken = xp.zeros(lanes.size, bool)
-        taken[places] = True
-        if xp.count_nonzero(taken) < places.size:
-            check_distinct(xp.sort(indices))
-        lanes.reshape(-1)[places] = values.reshape(-1)
+    if not values.size:
+        return (xp.zeros((len(values), length), values.dtype),)
+    check_range(int(indices.min()), int(indices.max()), length)
+    if values.shape[1] == length <= FEW_COLUMNS and values.itemsize <= 8:
+        keys = indices.astype(xp.int8)
+        lanes, ordered = _exchanged(xp, keys, [values, keys], length)
+        check_distinct(ordered)
+        return (lanes,)
+    lanes, taken = (xp.zeros((len(values), length), dtype) for dtype in (values.dtype, bool))
+    places = row_major(xp, _flat(xp, indices, length)).reshape(-1)
+    taken.reshape(-1)[places] = True
+    if xp.count_nonzero(taken) < places.size:
+        check_distinct(xp.sort(indices))
+    lanes.reshape(-1)[places] = row_major(xp, values).reshape(-1)
     return (lanes,)
 
 

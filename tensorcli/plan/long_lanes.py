@@ -35,7 +35,7 @@ def rework(planner: "Planner", call: Lanes, survey: Survey) -> list[Node]:
         across = np.prod(replaced(needs.run, [call.axis], 1)) * max(needs.weight, 8)
         segment = int(min(max(64 * call.length, 2 * workspace.block_bytes // across), workspace.tile_bytes // across))
         if 8 * call.length <= segment < args[0].shape[call.axis]:
-            return _top(planner, call, segment, options["descending"])
+            return _top(planner, call, segment, options["descending"], options["indices"])[-len(call.dtypes) :]
     # The rest is done on lanes that lie along the last axis, and the result is turned back.
     order = [*(axis for axis in range(len(call.shape)) if axis != call.axis), call.axis]
     args = [graph.transpose(arg, order) for arg in args]
@@ -51,7 +51,7 @@ def rework(planner: "Planner", call: Lanes, survey: Survey) -> list[Node]:
         parts = parts if call.axis == len(order) - 1 else planner.keep(parts)
     elif call.kernel is sorting.sort:
         parts = sort_in_runs(planner, args[0], None, options["descending"], options["indices"])
-        parts = [graph.along(part, len(order) - 1, range(call.length)) for part in parts]
+        parts = [graph.along(part, len(order) - 1, range(call.length)) for part in parts[-len(call.dtypes) :]]
     else:
         parts = [_scatter(planner, args, call.length) or _unsort(planner, args[0], args[1], call.length)]
     return [graph.untranspose(part, order) for part in parts]
@@ -107,11 +107,11 @@ def _write_runs(stores: Sequence[Sink], axis: int, run: int, kept: int, blocks: 
                 store.write((*region[:axis], places, *region[axis + 1 :]), part)
 
 
-def _top(planner: "Planner", call: Lanes, segment: int, descending: bool) -> list[Node]:
+def _top(planner: "Planner", call: Lanes, segment: int, descending: bool, indices: bool) -> list[Node]:
     """The first few of a long lane are among the first few of its segments."""
-    axis, count, indices = call.axis, call.length, len(call.dtypes) > 1
+    axis, count, results = call.axis, call.length, [call.args[0].dtype, INT64][: 1 + indices]
     values, *origins = _sorted_runs(planner, call.args[0], None, axis, segment, count, descending, indices)
-    best, *order = graph.lanes(sorting.sort, [values], axis, count, call.dtypes, descending=descending, indices=indices)
+    best, *order = graph.lanes(sorting.sort, [values], axis, count, results, descending=descending, indices=indices)
     return [best, *graph.lanes(sorting.take, [*origins, *order], axis, count, [INT64])] if indices else [best]
 
 

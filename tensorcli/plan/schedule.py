@@ -9,8 +9,9 @@ import numpy as np
 
 from tensorcli.core.device import Device
 from tensorcli.core.dtypes import DType
+from tensorcli.core.layout import FEW_COLUMNS, row_major
 from tensorcli.core.regions import Region, Shape, as_slice, shape_of
-from tensorcli.core.tensor import Array, Namespace, Tensor, row_major
+from tensorcli.core.tensor import Array, Namespace, Tensor
 from tensorcli.kernels import elementwise
 from tensorcli.plan.graph import Call, Constant, Kernel, Lanes, Map, Node, Part, Reduce, Source, View, walk
 
@@ -123,10 +124,13 @@ def place(window: Window, region: Region) -> Region:
 
 def along_lanes(kernel: Kernel, axis: int, xp: Namespace, *blocks: Array) -> tuple[Array, ...]:
     """Run a lane kernel, which takes and gives one lane to a row, along any axis."""
-    moved = [row_major(xp, block.swapaxes(axis, -1)) for block in blocks]
+    moved = [xp.moveaxis(block, axis, -1) for block in blocks]
     outer = moved[0].shape[:-1]
-    results = kernel(xp, *(block.reshape(prod(outer), block.shape[-1]) for block in moved))
-    return tuple(result.reshape(*outer, result.shape[-1]).swapaxes(axis, -1) for result in results)
+    if all(block.shape[-1] <= FEW_COLUMNS for block in moved):
+        matrices = [row_major(xp, xp.moveaxis(it, axis, 0)).reshape(it.shape[axis], prod(outer)).T for it in blocks]
+    else:
+        matrices = [row_major(xp, block).reshape(prod(outer), block.shape[-1]) for block in moved]
+    return tuple(xp.moveaxis(result.reshape(*outer, result.shape[-1]), -1, axis) for result in kernel(xp, *matrices))
 
 
 def _uses(args_of: ArgsOf, use: Use) -> list[Use]:

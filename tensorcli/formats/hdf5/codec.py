@@ -6,7 +6,8 @@ import h5py
 import numpy as np
 from isal import isal_zlib
 
-from tensorcli.core.tensor import Array, as_bytes
+from tensorcli.core.layout import as_bytes, row_major
+from tensorcli.core.tensor import Array
 
 SHUFFLE, DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 PIPELINES = ((), (DEFLATE,), (SHUFFLE, DEFLATE))
@@ -23,23 +24,10 @@ def decode(data: bytes, filters: Sequence[int], nbytes: int, itemsize: int) -> A
     if len(data) != nbytes:
         return None
     flat = np.frombuffer(data, np.uint8)
-    return _unshuffled(flat.reshape(itemsize, -1)) if SHUFFLE in filters else flat
-
-
-def _unshuffled(planes: Array) -> Array:
-    # Shifting and joining pairs of planes is vectorised, and copying bytes at a stride is not.
-    while len(planes) % 2 == 0 and planes.itemsize < 8:
-        joined = planes[1::2].astype(f"<u{2 * planes.itemsize}")
-        joined <<= 8 * planes.itemsize
-        joined |= planes[::2]
-        planes = joined
-    return np.ascontiguousarray(planes.T).reshape(-1).view(np.uint8)
+    return row_major(np, flat.reshape(itemsize, -1).T).reshape(-1) if SHUFFLE in filters else flat
 
 
 def encode(chunk: Array) -> bytes:
-    flat = np.frombuffer(as_bytes(chunk), f"<u{min(chunk.itemsize, 8)}").reshape(chunk.size, -1).T
-    planes = np.empty((len(flat), flat.itemsize, chunk.size), np.uint8)
-    for byte in range(flat.itemsize):
-        np.copyto(planes[:, byte], flat >> (8 * byte) if byte else flat, casting="unsafe")
+    planes = row_major(np, np.frombuffer(as_bytes(chunk), np.uint8).reshape(chunk.size, -1).T)
     deflated: bytes = isal_zlib.compress(planes, LEVEL)
     return deflated

@@ -1,0 +1,36 @@
+"""Choose NumPy's vector instructions, which can be done only before it is imported.
+
+On AMD's Zen 4 its AVX-512 sort is up to six times slower than its AVX2 one, and little else gains from AVX-512.
+"""
+
+import os
+import re
+import sys
+import warnings
+from importlib import import_module
+
+from tensorcli.core import machine
+
+SETTING, OPPOSITE = "NPY_ENABLE_CPU_FEATURES", "NPY_DISABLE_CPU_FEATURES"
+UP_TO_AVX2 = "X86_V3 SSSE3 SSE41 POPCNT SSE42 AVX F16C FMA3 AVX2"  # as NumPy 2.4 names them, and as 2.3 did
+# These give the same bits either way. Functions such as exp may not, so a program that calls one keeps AVX-512.
+EXACT = re.compile(
+    r"(nan)?(sort|argsort|median|quantile|percentile|min|max|argmin|argmax|sum|cumsum|mean|var|std)"
+    r"|abs|sqrt|where|minimum|maximum|clip|isnan|isfinite|count_nonzero|take_along_axis|reshape|ravel|transpose"
+    r"|astype|(u?int|float)\d+|if|else|and|or|not"
+)
+
+
+def is_exact(program: str) -> bool:
+    """A program in a file cannot be looked at first, as the file may be a pipe."""
+    calls = re.findall(r"\b(\w+)[\s)]*\(", program[:1000])
+    return len(program) <= 1000 and not re.search(r"\*\*|[@#\\]", program) and all(map(EXACT.fullmatch, calls))
+
+
+def load_numpy(program: str) -> None:
+    if "numpy" in sys.modules or SETTING in os.environ or OPPOSITE in os.environ:
+        return
+    if machine.is_zen4() and is_exact(program):
+        os.environ[SETTING] = UP_TO_AVX2
+        with warnings.catch_warnings(action="ignore", category=ImportWarning):  # about the names that it lacks
+            import_module("numpy")

@@ -1,0 +1,78 @@
+"""Put a block's elements in row-major order. NumPy's own strided copy is several times slower at it."""
+
+import sys
+
+import numpy as np
+
+from tensorcli.core.tensor import Array, Namespace
+
+STRIP_ELEMENTS = 1 << 14  # a smaller copy is not worth a call of its own
+STRIP_WIDTH = 64
+CACHE_LINE_BYTES = 64
+# Lines that lie a multiple of this apart share so few places in the cache that a strip does not fit.
+ALIASING_BYTES = 512
+# NumPy pays for each innermost loop, so up to this many columns are handled one by one.
+FEW_COLUMNS = 4
+
+
+def as_bytes(block: Array) -> memoryview:
+    """A block's elements in row-major order; not a copy if they already lie that way."""
+    return memoryview(row_major(np, block).reshape(-1).view(np.uint8))
+
+
+def row_major(xp: Namespace, block: Array) -> Array:
+    """`ascontiguousarray`."""
+    if xp is not np or block.flags.c_contiguous or block.size < STRIP_ELEMENTS:
+        return xp.ascontiguousarray(block)
+    source = block.squeeze()
+    if _fills_an_integer(source.shape[-1], source.itemsize) and source.strides[-2:-1] == (source.itemsize,):
+        return _zipped(source).view(block.dtype).reshape(block.shape)
+    if source.ndim > 1 and _fills_an_integer(len(source), source.itemsize) and source.strides[0] == source.itemsize:
+        return _unzipped(source).view(block.dtype).reshape(block.shape)
+    return _in_strips(source).reshape(block.shape)
+
+
+def _fills_an_integer(count: int, itemsize: int) -> bool:
+    return count * itemsize in (2, 4, 8) and sys.byteorder == "little"
+
+
+def _zipped(source: Array) -> Array:
+    """Each row as one wide integer. Shifting and joining is vectorised, and copying at a stride is not."""
+    columns = np.moveaxis(source.view(f"u{source.itemsize}"), -1, 0)
+    while len(columns) > 1:
+        joined = columns[1::2].astype(f"u{2 * columns.itemsize}", order="C")
+        joined <<= 8 * columns.itemsize
+        joined |= columns[::2]
+        columns = joined
+    return columns
+
+
+def _unzipped(source: Array) -> Array:
+    """The inverse: neighbours along the first axis are read as one wide integer, and shifted out of it."""
+    wide = row_major(np, np.moveaxis(source, 0, -1).view(f"u{len(source) * source.itemsize}")[..., 0])
+    result = np.empty(source.shape, f"u{source.itemsize}")
+    for index, plane in enumerate(result):
+        np.copyto(plane, wide >> (8 * source.itemsize * index) if index else wide, casting="unsafe")
+    return result
+
+
+def _in_strips(source: Array) -> Array:
+    result, step = np.empty(source.shape, source.dtype), (width := source.shape[-1])
+    if width <= FEW_COLUMNS:
+        step = 1
+    elif abs(source.strides[-1]) > CACHE_LINE_BYTES:  # each column has its own line, which must stay until used up
+        step = STRIP_WIDTH
+        if source.strides[-1] % ALIASING_BYTES == 0:
+            source, step = (_padded(source), step) if source.ndim == 2 else (source, STRIP_WIDTH // 4)
+        step = max(step, width * STRIP_ELEMENTS // source.size)
+    for start in range(0, width, step):
+        result[..., start : start + step] = source[..., start : start + step]
+    return result
+
+
+def _padded(matrix: Array) -> Array:
+    """A column-major copy whose columns lie an odd number of cache lines apart."""
+    lines = -(-len(matrix) * matrix.itemsize // CACHE_LINE_BYTES) | 1
+    padded = np.empty((matrix.shape[1], lines * CACHE_LINE_BYTES // matrix.itemsize), matrix.dtype).T[: len(matrix)]
+    padded[...] = matrix
+    return padded
