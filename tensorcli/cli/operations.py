@@ -115,11 +115,12 @@ def _extremum_command(name: str, extreme: str) -> Command:
         if backward:
             session.write({MAIN: creation.full_like(x, 0), "values": values})
             return
-        watched = {"values": values} | ({"indices": indices} if axis is None else {})
+        watched = ({} if x.is_integer else {"values": values}) | ({"indices": indices} if axis is None else {})
         tallies = session.write({MAIN: indices, "values": values}, watched)
         if axis is None and (index := tallies["indices"].minimum) >= 0:
             session.facts["coordinates"] = [int(at) for at in np.unravel_index(index, x.shape)]
-        if (lanes := tallies["values"].nan) and (skip_nan or x.has_missing):
+        lanes = 0 if x.is_integer else tallies["values"].nan
+        if lanes and (skip_nan or x.has_missing):
             session.facts["lanes with only NaN"] = lanes
         elif lanes:
             session.warn(f"NaN won in {counted(lanes, 'lane')} of {indices.node.size:,}; --skip-nan ignores it")

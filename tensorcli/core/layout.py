@@ -32,6 +32,11 @@ def row_major(xp: Namespace, block: Array) -> Array:
     return _in_strips(source).reshape(block.shape)
 
 
+def is_uniform(block: Array) -> bool:
+    """Whether a block is one element, broadcast. Kernels pass such blocks on to say that there is nothing to do."""
+    return block.size > 1 and not any(block.strides)
+
+
 def _fills_an_integer(count: int, itemsize: int) -> bool:
     return count * itemsize in (2, 4, 8) and sys.byteorder == "little"
 
@@ -49,11 +54,13 @@ def _zipped(source: Array) -> Array:
 
 def _unzipped(source: Array) -> Array:
     """The inverse: neighbours along the first axis are read as one wide integer, and shifted out of it."""
-    wide = row_major(np, np.moveaxis(source, 0, -1).view(f"u{len(source) * source.itemsize}")[..., 0])
-    result = np.empty(source.shape, f"u{source.itemsize}")
-    for index, plane in enumerate(result):
-        np.copyto(plane, wide >> (8 * source.itemsize * index) if index else wide, casting="unsafe")
-    return result
+    planes = row_major(np, np.moveaxis(source, 0, -1).view(f"u{len(source) * source.itemsize}")[..., 0])[None]
+    while len(planes) < len(source):
+        halves = np.empty((2 * len(planes), *planes.shape[1:]), f"u{planes.itemsize // 2}")
+        np.copyto(halves[::2], planes, casting="unsafe")
+        np.right_shift(planes, 8 * halves.itemsize, out=halves[1::2], casting="unsafe")
+        planes = halves
+    return planes
 
 
 def _in_strips(source: Array) -> Array:

@@ -19,6 +19,8 @@ from tensorcli.core.tensor import Array, Tensor
 # How many row pointers or positions are read at once, to find where rows lie.
 INDEX_STEP = 1 << 16
 LANDMARK_STEP = 1 << 12
+# Up to this many entries a row, a running count is cheaper than a search for each row.
+NARROW_ROW = 8
 
 
 class Entries(NamedTuple):
@@ -42,22 +44,45 @@ class Entries(NamedTuple):
     def filtered(self, keep: Array) -> "Entries":
         if keep.all():
             return self
+        if np.count_nonzero(keep) > 0.85 * len(keep):  # a mask copies its long runs whole
+            cols, values = self.cols[keep], self.values[keep]
+            return Entries(self.rows, self.pointers - count_before(~keep, self.pointers), cols, values)
         kept = np.flatnonzero(keep)
         cols, values = self.cols.take(kept, mode="wrap"), self.values.take(kept, mode="wrap")
-        return Entries(self.rows, np.searchsorted(kept, self.pointers), cols, values)
+        return Entries(self.rows, count_before(keep, self.pointers, kept), cols, values)
+
+    def between(self, start: int, stop: int) -> "Entries":
+        """The rows from `start` up to `stop`, numbered from there."""
+        first, last = np.searchsorted(self.rows, [start, stop])
+        pointers = self.pointers[first : last + 1]
+        inside = slice(pointers[0], pointers[-1])
+        return Entries(self.rows[first:last] - start, pointers - pointers[0], self.cols[inside], self.values[inside])
+
+    def within(self, cols: range) -> "Entries":
+        """The entries in some rising columns, numbered among those."""
+        numbers, among = _rank_in(cols, self.cols)
+        return self._replace(cols=numbers).filtered(among)
 
     def cropped(self, shape: Shape, region: Region, new_shape: Shape) -> "Entries":
         """The entries at the rising positions of `region`, numbered as in a tensor of `new_shape`."""
-        rows, inside = np.zeros_like(self.rows), np.ones(len(self.rows), bool)
-        for axis, positions in enumerate(region[:-1]):
-            index, among = _rank_in(positions, self.rows // prod(shape[axis + 1 : -1]) % shape[axis])
-            rows, inside = rows * new_shape[axis] + index, inside & among
-        cols, keep = self.cols, None if inside.all() else self.each_row(inside)
-        if region[-1].start or region[-1].step > 1 or region[-1].stop < shape[-1]:
-            cols, among = _rank_in(region[-1], cols)
-            keep = among if keep is None else keep & among
-        kept = self._replace(cols=cols) if keep is None else self._replace(cols=cols).filtered(keep)
-        return kept._replace(rows=rows[inside], pointers=np.append(kept.pointers[:-1][inside], len(kept.cols)))
+        if len(shape) > 1 and prod(shape[:-2]) == 1 and all(0 in it for it in region[:-2]) and region[-2].step == 1:
+            kept = self.between(region[-2].start, region[-2].start + len(region[-2]))
+        else:
+            rows, inside = np.zeros_like(self.rows), np.ones(len(self.rows), bool)
+            for axis, positions in enumerate(region[:-1]):
+                index, among = _rank_in(positions, self.rows // prod(shape[axis + 1 : -1]) % shape[axis])
+                rows, inside = rows * new_shape[axis] + index, inside & among
+            kept = self if inside.all() else self.filtered(self.each_row(inside))
+            kept = kept._replace(rows=rows[inside], pointers=np.append(kept.pointers[:-1][inside], len(kept.cols)))
+        keeps_columns = not region[-1].start and region[-1].step == 1 and region[-1].stop >= shape[-1]
+        return kept if keeps_columns else kept.within(region[-1])
+
+
+def count_before(mask: Array, places: Array, trues: Array | None = None) -> Array:
+    """How many of `mask` are true before each place. `trues` are their positions, if those are at hand."""
+    if len(places) * NARROW_ROW > len(mask):
+        return np.concatenate([[0], np.cumsum(mask)]).take(places, mode="wrap")
+    return np.searchsorted(np.flatnonzero(mask) if trues is None else trues, places)
 
 
 def _rank_in(positions: range, numbers: Array) -> tuple[Array, Array]:
@@ -109,6 +134,14 @@ def row_interval(shape: Shape, region: Region) -> range:
     return range(first, last + 1)
 
 
+class Portion(NamedTuple):
+    """Some whole rows, or some columns of one."""
+
+    rows: range
+    cols: range | None
+    entries: int
+
+
 class Sparse(Tensor):
     """`stored` counts the entries, duplicates included, and `fill` is the value everywhere else."""
 
@@ -123,6 +156,18 @@ class Sparse(Tensor):
     @abstractmethod
     def entries(self, rows: range, cols: range | None = None) -> Entries:
         """The entries of some rows. Those before the first row's `cols` or after the last row's may be left out."""
+
+    def portions(self, rows: range, entries: int) -> Iterator[Portion]:
+        """Like `spans`, but a long row may be cut as well."""
+        return (Portion(span, None, self.count(span)) for span in self.spans(rows, entries))
+
+    def entries_in(self, portion: Portion) -> Entries:
+        entries = self.entries(portion.rows, portion.cols)
+        if portion.cols is None:
+            return entries
+        inside = slice(*np.searchsorted(entries.cols, np.array([portion.cols.start, portion.cols[-1] + 1])))
+        cols, values = entries.cols[inside], entries.values[inside]
+        return Entries(entries.rows, np.array([0, len(cols)]), cols, values)
 
     @abstractmethod
     def count(self, rows: range) -> int:
@@ -204,6 +249,21 @@ class Csr(Sparse):
             cuts = np.searchsorted(pointers, np.arange(pointers[0] + entries, pointers[-1], entries)) + start
             yield from (range(*pair) for pair in pairwise(sorted({start, *cuts.tolist(), stop})))
 
+    def portions(self, rows: range, entries: int) -> Iterator[Portion]:
+        for portion in super().portions(rows, entries):
+            last = portion.rows[-1:]  # a long row always ends its span
+            start, stop = self.pointers(last).tolist() if portion.entries > INDEX_STEP else (0, 0)
+            with about(self.name):
+                landmarks = self._landmarks_of(start, stop) if stop - start > max(2 * entries, INDEX_STEP) else None
+            if landmarks is None:
+                yield portion
+                continue
+            if len(portion.rows) > 1:
+                yield Portion(portion.rows[:-1], None, portion.entries - (stop - start))
+            step = max(1, entries // LANDMARK_STEP)
+            for cuts in pairwise([*landmarks[::step].tolist(), self.shape[-1]]):
+                yield Portion(last, range(*cuts), step * LANDMARK_STEP)
+
     def pointers(self, rows: range) -> Array:
         with about(self.name):
             with self._lock:
@@ -246,13 +306,16 @@ class Csr(Sparse):
 
     def _narrowed(self, start: int, stop: int, cols: range) -> Array:
         """The part of a long row that holds `cols`, so that each block need not read all of the row."""
-        with self._lock:
-            if start not in self._landmarks:
-                self._landmarks[start] = self._find_landmarks(start, stop)
-        if (landmarks := self._landmarks[start]) is None:
+        if (landmarks := self._landmarks_of(start, stop)) is None:
             return np.array([start, stop])
         below, above = np.searchsorted(landmarks, [cols[0], cols[-1]], side="right")
         return np.minimum(start + np.array([max(0, below - 1), above]) * LANDMARK_STEP, stop)
+
+    def _landmarks_of(self, start: int, stop: int) -> Array | None:
+        with self._lock:
+            if start not in self._landmarks:
+                self._landmarks[start] = self._find_landmarks(start, stop)
+            return self._landmarks[start]
 
     def _find_landmarks(self, start: int, stop: int) -> Array | None:
         """The columns of evenly spaced entries of a row, or None if it is out of order."""

@@ -38,6 +38,11 @@ def apply(name: str, rule: Callable[..., Bounds] | None, *things: Any) -> Value:
         return _exact(name, rule, values)
     *inputs, result = map(dtypes.widened, _loop(name, _promotable(values, nominal=True)))
     nodes = [graph.cast(value.node, dtype) for value, dtype in zip(values, inputs, strict=True)]
+    exponent = values[-1].literal if name == "power" and result.kind == "f" else None
+    if exponent == 2:
+        return derived(graph.ufunc("square", nodes[:1], result), values)
+    if isinstance(exponent, int | float) and exponent % 1 == 0 and 2 <= abs(exponent) < 2**24:
+        return derived(graph.mapped(elementwise.whole_power, nodes, result, odd=bool(exponent % 2)), values)
     return derived(graph.ufunc(name, nodes, result), values)
 
 
@@ -49,6 +54,8 @@ def compare(name: str, a: Any, b: Any) -> Value:
                 # Every element is on the same side of such a number as zero is.
                 answer = COMPARISONS[name](*(value.literal or 0 for value in values))
                 return derived(graph.broadcast(graph.constant(answer, BOOL), other.shape), values)
+        if any(value.literal is not None for value in values):  # a bare number would take a bool to 64 bits
+            values = [astype(value, np.dtype(np.uint8)) if value.dtype == BOOL else value for value in values]
     elif any(dtypes.is_narrow(value.dtype) for value in values):
         values = [_rounded_like(value, other) for value, other in (values, values[::-1])]
     inputs = _loop(name, _promotable(values, nominal=False))

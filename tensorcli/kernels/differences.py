@@ -1,12 +1,21 @@
-"""How far apart two blocks are. The error is zero exactly where they are equal, whatever their dtypes."""
+"""How far apart two blocks are. The error is zero exactly where they are equal, whatever their dtypes.
+
+Blocks with the same bits get one broadcast zero, which the later steps pass over.
+"""
+
+import numpy as np
 
 from tensorcli.core.dtypes import DType
+from tensorcli.core.layout import is_uniform
 from tensorcli.core.tensor import Array, Namespace
 from tensorcli.kernels.elementwise import cast
+from tensorcli.kernels.keys import signed
 
 
 def absolute(xp: Namespace, a: Array, b: Array, *, dtype: DType) -> Array:
     """NaN equals NaN and an infinity equals itself. Any other pair with one of those is infinitely far apart."""
+    if a.dtype == b.dtype and a.itemsize <= 8 and (a.view(bits := signed(a.itemsize)[0]) == b.view(bits)).all():
+        return xp.broadcast_to(xp.zeros((), np.finfo(dtype).dtype), a.shape)
     (a, a_low), (b, b_low) = _in_two_parts(xp, a, dtype), _in_two_parts(xp, b, dtype)
     error = a - b
     if a_low is not None or b_low is not None:
@@ -28,17 +37,17 @@ def _in_two_parts(xp: Namespace, block: Array, dtype: DType) -> tuple[Array, Arr
     return (block - low).astype(dtype), low.astype(dtype)
 
 
-def relative(xp: Namespace, error: Array, scale: Array) -> Array:
-    if not error.max():
+def relative(xp: Namespace, error: Array, b: Array, *, dtype: DType) -> Array:
+    if is_uniform(error) or not error.max():
         return error
-    ratio = error / scale
+    ratio = error / xp.abs(cast(xp, b, dtype=dtype))
     if xp.isnan(ratio.max()):
         return xp.fmax(ratio, xp.where(xp.isinf(error), error, 0) if xp.isinf(error.max()) else 0)
     return ratio
 
 
-def exceeds(xp: Namespace, error: Array, scale: Array, *, rtol: float, atol: float) -> Array:
-    if (largest := error.max()) <= atol and xp.isfinite(largest):
-        return xp.zeros(error.shape, bool)
-    beyond = error > (atol + rtol * scale if rtol else atol)
+def exceeds(xp: Namespace, error: Array, b: Array, *, dtype: DType, rtol: float, atol: float) -> Array:
+    if is_uniform(error) or ((largest := error.max()) <= atol and xp.isfinite(largest)):
+        return xp.broadcast_to(xp.zeros((), bool), error.shape)
+    beyond = error > (atol + rtol * xp.abs(cast(xp, b, dtype=dtype)) if rtol else atol)
     return beyond | xp.isinf(error) if xp.isinf(largest) else beyond  # a tolerance may overflow too

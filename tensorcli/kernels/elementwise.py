@@ -15,8 +15,12 @@ from tensorcli.kernels.keys import signed
 
 Bounds: TypeAlias = tuple[int, int]
 
+ON_BITS = {f"{kind}_{name}": f"bitwise_{name}" for kind in ("logical", "bitwise") for name in ("and", "or", "xor")}
+
 
 def ufunc(xp: Namespace, *blocks: Array, name: str, out: Array = None) -> Array:
+    if name in ON_BITS and all(block.dtype == bool for block in blocks):  # NumPy is slow if a bool is broadcast
+        return getattr(xp, ON_BITS[name])(*(block.view(xp.uint8) for block in blocks)).view(bool)
     return getattr(xp, name)(*blocks, out=out)
 
 
@@ -44,6 +48,8 @@ def _from_float16(block: Array) -> Array:
 def cast(xp: Namespace, block: Array, *, dtype: DType) -> Array:
     if block.dtype == dtype:
         return block
+    if block.dtype == bool and dtype.kind in "iu" and dtype.itemsize == 1:
+        return block.view(dtype)
     if block.dtype == np.float16 and block.size > 1024 and xp is np:
         block = _from_float16(block)
     elif dtypes.is_ml(block.dtype) and block.itemsize == 1:
@@ -123,6 +129,15 @@ def overflowed(xp: Namespace, result: Array, *operands: Array, name: str, bounds
 def power(xp: Namespace, base: Array, exponent: Array) -> Array:
     """Integer powers. A negative exponent is reported separately, and only if its element is used."""
     return xp.power(base, xp.maximum(exponent, 0))
+
+
+def whole_power(xp: Namespace, base: Array, exponent: Array, *, odd: bool) -> Array:
+    """A float to a whole power. NumPy leaves its vectorised loop for each negative base, at forty times the cost."""
+    magnitude = xp.power(xp.abs(base), exponent)
+    if not odd:
+        return magnitude
+    integer, sign, _ = signed(base.itemsize)
+    return (magnitude.view(integer) | (base.view(integer) & sign)).view(base.dtype)
 
 
 def interpolate(xp: Namespace, low: Array, high: Array, share: Array) -> Array:

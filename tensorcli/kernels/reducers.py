@@ -8,12 +8,13 @@ from typing import ClassVar, TypeAlias
 import numpy as np
 
 from tensorcli.core import dtypes
-from tensorcli.core.dtypes import FLOAT64, INT64, DType
-from tensorcli.core.layout import row_major
+from tensorcli.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
+from tensorcli.core.layout import is_uniform, row_major
 from tensorcli.core.regions import Axes, Region, Shape
 from tensorcli.core.tensor import Array, Namespace
 from tensorcli.kernels.elementwise import select, widen
 from tensorcli.kernels.keys import order_keys
+from tensorcli.kernels.nonzero import count_true
 
 State: TypeAlias = tuple[Array, ...]
 
@@ -63,6 +64,9 @@ class Reducer(ABC):
 
     def reduce(self, xp: Namespace, block: Array, *, axes: Axes, shape: Shape, region: Region) -> State:
         """Reduce the `region` of a tensor of `shape`, keeping `axes` at length one."""
+        if len(axes) == block.ndim and is_uniform(block) and (self.in_order or block.dtype == bool):
+            one = block[(slice(1),) * block.ndim]
+            return self.repeated(xp, one, xp.asarray(block.size), xp.zeros(one.shape, INT64))
         stack, order = _as_stack(xp, block, axes, self.in_order)
         lengths = [1 if axis in axes else block.shape[axis] for axis in order]
         back = [order.index(axis) for axis in range(block.ndim)]
@@ -80,14 +84,22 @@ class Ufunc(Reducer):
         return (self.dtype,)
 
     def reduce_stack(self, xp: Namespace, stack: Array) -> State:
+        (outer, length, inner), function, dtype = stack.shape, getattr(xp, self.name), self.dtype
         if self.name == "add" and stack.dtype == bool:
-            if stack.shape[0] * stack.shape[2] == 1:
-                return (xp.asarray(xp.count_nonzero(stack), self.dtype),)
-            narrowest = np.min_scalar_type(stack.shape[1])
-            return (stack.view(xp.uint8).sum(axis=1, dtype=narrowest).astype(self.dtype),)
-        if self.name == "add" and stack.dtype.kind in "iu" and stack.itemsize <= 2 and stack.shape[1] < 1 << 15:
-            return (stack.sum(axis=1, dtype=xp.int32).astype(self.dtype),)
-        return (getattr(xp, self.name).reduce(stack, axis=1, dtype=self.dtype),)
+            return (count_true(xp, stack).astype(dtype),)
+        if self.name == "add" and stack.dtype.kind in "iu" and length << 8 * stack.itemsize < 1 << 31:
+            dtype = INT32
+        if xp is not np or not stack.size or dtype.kind == "c":
+            folded = function.reduce(stack, axis=1, dtype=dtype)
+        elif self.name == "add" and dtype.kind == "f" and stack.dtype != FLOAT32:
+            folded = function.reduce(stack, axis=1, dtype=dtype)  # pairwise, as there are no bits to spare
+        elif self.name == "add" and (inner == 1 or stack.dtype.kind == "f"):
+            folded = np.einsum("ijk->ik", stack, dtype=dtype, casting="unsafe")
+        elif inner == 1:  # this spends less on each lane than `reduce` does
+            folded = function.reduceat(stack.reshape(-1), np.arange(0, outer * length, length), dtype=dtype)
+        else:
+            folded = function.reduce(stack, axis=1, dtype=dtype)
+        return (folded.astype(self.dtype, copy=False),)
 
     def merge(self, xp: Namespace, a: State, b: State) -> State:
         return (getattr(xp, self.name)(a[0], b[0]),)
@@ -134,16 +146,18 @@ class Moments(Reducer):
         return FLOAT64, np.result_type(dtype, FLOAT64), FLOAT64
 
     def reduce_stack(self, xp: Namespace, stack: Array) -> State:
-        deviations = stack.astype(self.dtypes(stack.dtype)[1])
         count = xp.full((stack.shape[0], stack.shape[2]), float(stack.shape[1]))
-        skipped = nan if self.skip_nan and (nan := xp.isnan(stack)).any() else None
-        if skipped is not None:
-            count -= skipped.sum(axis=1)
-            deviations[skipped] = 0
+        counted = ~nan if self.skip_nan and (nan := xp.isnan(stack)).any() else None
+        if counted is not None:
+            count, stack = (
+                count_true(xp, counted).astype(FLOAT64),
+                select(xp, counted, stack, xp.zeros((), stack.dtype)),
+            )
+        deviations = stack.astype(self.dtypes(stack.dtype)[1], order="C")
         mean = deviations.sum(axis=1) / xp.maximum(count, 1)
         deviations -= mean[:, None]
-        if skipped is not None:
-            deviations[skipped] = 0
+        if counted is not None:
+            deviations = select(xp, counted, deviations, xp.zeros((), deviations.dtype))
         return count, mean, _sum_of_squares(xp, deviations)
 
     def merge(self, xp: Namespace, a: State, b: State) -> State:
@@ -176,6 +190,14 @@ class Extremum(Reducer):
         return dtype, INT64
 
     def reduce(self, xp: Namespace, block: Array, *, axes: Axes, shape: Shape, region: Region) -> State:
+        if (
+            block.dtype == bool
+            and self.largest
+            and len(axes) == block.ndim
+            and not is_uniform(block)
+            and not block.any()
+        ):
+            block = xp.broadcast_to(xp.zeros((), bool), block.shape)  # so that it need not be put in order
         values, local = super().reduce(xp, block, axes=axes, shape=shape, region=region)
         if all(len(region[axis]) == shape[axis] for axis in axes):
             return values, local
@@ -190,14 +212,16 @@ class Extremum(Reducer):
             return self._by_keys(xp, stack)
         if stack.dtype.kind == "c" and self.skip_nan:
             return self._complex_without_nan(xp, stack)
-        state = _with_values(xp, stack, _locate(xp, stack, self.largest))
+        index, best = _locate(xp, stack, self.largest)
+        is_known = best is not None and (stack.dtype.kind != "f" or (xp.abs(best) > 0).all())  # not which zero or NaN
+        state = (best, index) if is_known else _with_values(xp, stack, index)
         if self.skip_nan and xp.isnan(state[0]).any():
             return self._by_keys(xp, stack)
         return state
 
     def _by_keys(self, xp: Namespace, stack: Array) -> State:
         keys = order_keys(xp, stack, descending=self.largest, nan_first=not self.skip_nan)
-        return _with_values(xp, stack, _locate(xp, keys, largest=False))
+        return _with_values(xp, stack, _locate(xp, keys, largest=False)[0])
 
     def _complex_without_nan(self, xp: Namespace, stack: Array) -> State:
         best = (xp.fmax if self.largest else xp.fmin).reduce(stack, axis=1, keepdims=True)
@@ -227,17 +251,19 @@ class Extremum(Reducer):
         return better | (xp.isnan(a) < xp.isnan(b) if self.skip_nan else xp.isnan(a) > xp.isnan(b))
 
 
-def _locate(xp: Namespace, stack: Array, largest: bool) -> Array:
+def _locate(xp: Namespace, stack: Array, largest: bool) -> tuple[Array, Array | None]:
+    """The index of each extreme and, if it is found on the way, its value."""
     _, length, inner = stack.shape
     if inner == 1 or stack.dtype.kind == "c":
-        return stack.argmax(axis=1) if largest else stack.argmin(axis=1)
+        return stack.argmax(axis=1) if largest else stack.argmin(axis=1), None
     # Off the last axis `max` is vectorised and `argmax` is not: weigh the matches so that the first is heaviest.
     best = stack.max(axis=1, keepdims=True) if largest else stack.min(axis=1, keepdims=True)
     matches = stack == best
     if stack.dtype.kind == "f" and xp.isnan(best).any():
         matches |= xp.isnan(stack)
     weights = xp.arange(length - 1, -1, -1).astype(np.min_scalar_type(length - 1))
-    return (length - 1) - (matches.view(xp.uint8) * weights[:, None]).max(axis=1).astype(xp.int64)
+    heaviest = (matches.view(xp.uint8) * weights[:, None]).max(axis=1)
+    return (length - 1 - heaviest).astype(xp.int64), best[:, 0]
 
 
 def _with_values(xp: Namespace, stack: Array, index: Array) -> State:

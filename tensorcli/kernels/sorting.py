@@ -8,7 +8,7 @@ from tensorcli.core.errors import Error
 from tensorcli.core.layout import FEW_COLUMNS, row_major
 from tensorcli.core.tensor import Array, Namespace
 from tensorcli.kernels.keys import floats_from_keys, is_nan, order_keys, signed
-from tensorcli.kernels.nonzero import flat_positions, picked
+from tensorcli.kernels.nonzero import count_true, flat_positions, picked
 
 # From this length on, NumPy's radix sort of 8 or 16 bits beats its vectorised sort of 32.
 RADIX_LANE = 512
@@ -72,8 +72,8 @@ def _exchanged(xp: Namespace, keys: Array, blocks: list[Array], length: int) -> 
 
 
 def _is_sorted(xp: Namespace, lanes: Array, descending: bool) -> bool:
-    """A corner of the block usually settles it."""
-    all_keys = (order_keys(xp, part, descending) for part in (lanes[:4, :64], lanes))
+    """A sample usually settles it."""
+    all_keys = (order_keys(xp, part, descending) for part in (lanes[:4, :: lanes.shape[1] // 64 + 1], lanes))
     return lanes.size > 256 and all((keys[:, 1:] >= keys[:, :-1]).all() for keys in all_keys)
 
 
@@ -90,8 +90,8 @@ def _sorted_integers(xp: Namespace, rows: Array) -> Array:
 
 
 def _sorted_truths(xp: Namespace, lanes: Array, descending: bool, length: int) -> Array:
-    counter = np.min_scalar_type(lanes.shape[1])
-    trues, ranks = lanes.view(xp.uint8).sum(axis=1, dtype=counter)[:, None], xp.arange(length).astype(counter)
+    trues = count_true(xp, lanes[..., None])
+    ranks = xp.arange(length, dtype=trues.dtype)
     return ranks < trues if descending else ranks >= lanes.shape[1] - trues
 
 

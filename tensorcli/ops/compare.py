@@ -61,9 +61,8 @@ def diff(planner: Planner, a: Value, b: Value, rtol: float, atol: float) -> Diff
     dtype = np.result_type(*(dtypes.widened(value.dtype) for value in (a, b)), FLOAT32)
     real = np.finfo(dtype).dtype
     absolute = graph.mapped(differences.absolute, [a.node, b.node], real, dtype=dtype)
-    scale = graph.ufunc("absolute", [graph.cast(b.node, dtype)], real)
-    relative = graph.mapped(differences.relative, [absolute, scale], real)
-    differs = typed(graph.mapped(differences.exceeds, [absolute, scale], BOOL, rtol=rtol, atol=atol))
+    relative = graph.mapped(differences.relative, [absolute, b.node], real, dtype=dtype)
+    differs = typed(graph.mapped(differences.exceeds, [absolute, b.node], BOOL, dtype=dtype, rtol=rtol, atol=atol))
     searched = [extremum(True, False, value) for value in (differs, typed(absolute), typed(relative))]
     count, largest, *places = planner.compute(
         [count_nonzero(differs).node, searched[1][1].node, *(at.node for at, _ in searched)]

@@ -14,7 +14,7 @@ from tensorcli.expr.arithmetic import apply, compare, where
 from tensorcli.expr.value import Value, typed
 from tensorcli.kernels.elementwise import widen
 from tensorcli.kernels.reducers import Moments
-from tensorcli.plan import graph, sparse
+from tensorcli.plan import counting, graph, sparse
 from tensorcli.plan.graph import Reduce
 from tensorcli.plan.needs import Demands
 from tensorcli.plan.planner import Planner
@@ -49,6 +49,9 @@ class Statistics(NamedTuple):
 def statistics(planner: Planner, value: Value, bins: int) -> Statistics:
     if not (size := value.node.size):
         return Statistics(None, None, nan, nan, 0, 0, 0, None)
+    is_large = size * value.dtype.itemsize > planner.workspace.block_bytes
+    if value.dtype.itemsize <= 2 and is_large and not graph.is_sparse(value.node):
+        return _from_census(*counting.census(planner, value.checked()), bins)
     planner.spool_streams([value.node])
     x = typed(graph.cast(value.checked(), dtypes.widened(value.dtype)))
     x = composite.absolute(x) if x.dtype.kind == "c" else x
@@ -71,20 +74,38 @@ def statistics(planner: Planner, value: Value, bins: int) -> Statistics:
         size - int(nonzero),
         size - int(count) - falling - rising if not x.is_integer else 0,
         falling + rising,
-        _histogram(planner, finite, low, high, bins) if count else None,
+        _histogram(planner, finite, _empty_histogram(low, high, bins)) if count else None,
     )
 
 
-def _histogram(planner: Planner, finite: Value, low: Any, high: Any, bins: int) -> Histogram:
+def _from_census(values: Array, counts: Array, bins: int) -> Statistics:
+    values = widen(np, values)
+    numbers, finite, weights = values[~np.isnan(values)], values[kept := np.isfinite(values)], counts[kept]
+    mean, std, histogram = nan, nan, None
+    if finite.size:
+        mean = float(np.average(finite.astype(float), weights=weights))
+        std = float(np.sqrt(np.average((finite.astype(float) - mean) ** 2, weights=weights)))
+        histogram = _empty_histogram(finite.min(), finite.max(), bins)
+        np.add.at(histogram.counts, _places(histogram, finite).astype(np.intp), weights)
+    low, high = (numbers.min(), numbers.max()) if numbers.size else (None, None)
+    zeros, nans, infinities = (int(counts[mask].sum()) for mask in (values == 0, np.isnan(values), np.isinf(values)))
+    return Statistics(low, high, mean, std, zeros, nans, infinities, histogram)
+
+
+def _empty_histogram(low: Any, high: Any, bins: int) -> Histogram:
     start, stop = float(low), float(high)
-    if of_integers := finite.is_integer and stop - start < 2**40 and max(-start, stop) < 2**51:
+    if of_integers := dtypes.is_integer(low.dtype) and stop - start < 2**40 and max(-start, stop) < 2**51:
         # Each bin takes the same number of integers; otherwise the bars would form a comb.
         width = -(-(int(high) - int(low) + 1) // bins)
         bins = -(-(int(high) - int(low) + 1) // width)
         start, stop = start - 0.5, start - 0.5 + width * bins
     elif not (stop / 2 - start / 2) / bins:  # one value, or a range too small to divide
         bins = 1
-    count = partial(_count, start, stop, bins)
+    return Histogram(start, stop, np.zeros(bins, np.intp), of_integers)
+
+
+def _histogram(planner: Planner, finite: Value, empty: Histogram) -> Histogram:
+    count = partial(_count, empty)
     if form := sparse.form_of(planner, [finite.node]):
         pieces = list(form.run(partial(_count_entries, count)))
         counts = sum(counts for counts, _ in pieces)
@@ -92,19 +113,24 @@ def _histogram(planner: Planner, finite: Value, low: Any, high: Any, bins: int) 
             counts += count(form.fills[0]) * unstored
     else:
         counts = sum(planner.sweep([finite.node], Visit(partial(_count_blocks, count)), Demands()))
-    return Histogram(start, stop, counts, of_integers)
+    return empty._replace(counts=counts)
 
 
-def _count(low: float, high: float, bins: int, block: Array) -> Array:
-    """The halves keep a range as wide as the whole type from overflowing. NaN goes to a bin past the last."""
-    block = widen(np, np.ravel(block, "K"))
-    if not block.size:
-        return np.zeros(bins, np.intp)
-    plain = block.dtype == np.float32 and 1e-30 < high - low < 1e30
-    places = block - np.float32(low) if plain else block.astype(np.float64) / 2 - low / 2
+def _places(histogram: Histogram, values: Array) -> Array:
+    """Each value's bin, with a fraction. The halves keep a range as wide as the whole type from overflowing."""
+    low, high, bins = histogram.low, histogram.high, len(histogram.counts)
+    plain = values.dtype == np.float32 and 1e-30 < high - low < 1e30
+    places = values - np.float32(low) if plain else np.multiply(values, 0.5, dtype=np.float64) - low / 2
     if bins > 1:
         places /= ((high - low) if plain else (high / 2 - low / 2)) / bins
-    np.minimum(places, bins - 1, out=places)
+    return np.clip(places, 0, bins - 1, out=places)
+
+
+def _count(histogram: Histogram, block: Array) -> Array:
+    """NaN goes to a bin past the last."""
+    if not block.size:
+        return np.zeros_like(histogram.counts)
+    places, bins = _places(histogram, widen(np, np.ravel(block, "K"))), len(histogram.counts)
     if bins > FEW_BINS:
         return np.bincount(np.fmin(places, bins, out=places).astype(np.intp), minlength=bins + 1)[:bins]
     places = (np.fmin(places, bins) if np.isnan(places.max()) else places).astype(np.uint8)

@@ -7,21 +7,19 @@ from math import prod
 import numpy as np
 
 from tensorcli.core.dtypes import INT32, INT64, DType
+from tensorcli.core.layout import row_major
 from tensorcli.core.passes import Result
 from tensorcli.core.regions import Region, Shape, flat_start
-from tensorcli.core.sparse import INDEX_STEP, Csr, Entries, Member
+from tensorcli.core.sparse import INDEX_STEP, NARROW_ROW, Csr, Entries, Member
 from tensorcli.core.tensor import Array, Namespace
 from tensorcli.core.workspace import Spool, Workspace
 from tensorcli.kernels.elementwise import is_nonzero
-from tensorcli.kernels.nonzero import flat_positions, picked
+from tensorcli.kernels.nonzero import count_true, flat_positions, picked
 from tensorcli.plan import sparse
 from tensorcli.plan.graph import Node
 from tensorcli.plan.needs import Demands
 from tensorcli.plan.planner import Planner
 from tensorcli.plan.sweep import Blocks, Visit
-
-# Up to this length, a running count is cheaper than a search for each row.
-NARROW_ROW = 8
 
 
 def pack(workspace: Workspace, shape: Shape, dtype: DType, pieces: Iterable[Entries]) -> Csr:
@@ -76,7 +74,7 @@ def _nonzero(full_width: int, xp: Namespace, region: Region, block: Array) -> tu
         pointers = xp.searchsorted(positions, xp.arange(0, block.size + 1, width))
     else:
         pointers = xp.zeros(block.size // width + 1, xp.int64)
-        pointers[1:] = xp.cumsum(stored.reshape(-1))[width - 1 :: width]
+        pointers[1:] = xp.cumsum(count_true(xp, row_major(xp, stored.reshape(-1, width).T)[None])[0].astype(xp.int64))
     cols = positions.astype(xp.int32 if full_width < 2**31 else xp.int64)
     cols -= cols // width * width - region[-1].start
     return pointers, cols, picked(xp, block, positions)

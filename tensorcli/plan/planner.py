@@ -252,10 +252,12 @@ class Planner:
 
     def _rework(self, barrier: Node, survey: Survey) -> None:
         """Replace a barrier that takes more than one plain pass."""
-        from tensorcli.plan import long_lanes, sparse, sparse_reduce  # they build on this class
+        from tensorcli.plan import counting, long_lanes, sparse, sparse_reduce  # they build on this class
 
         if isinstance(barrier, Reshape):
             self.replace(barrier, graph.reshape(self.keep(barrier.args)[0], barrier.shape))
+        elif isinstance(barrier, Lanes) and counting.can_sort(self, barrier):
+            self.replace(barrier.parts[0], counting.sort(self, barrier))
         elif isinstance(barrier, Lanes):
             pairs = zip(barrier.parts, long_lanes.rework(self, barrier, survey), strict=True)
             self._replace_all((old, new) for old, new in pairs if new is not old)

@@ -10,7 +10,7 @@ import numpy as np
 from tensorcli.core.dtypes import INT64, DType
 from tensorcli.core.passes import Pass, Result
 from tensorcli.core.regions import Shape, shape_of, whole
-from tensorcli.core.sparse import Coo, Entries, Sparse, row_interval
+from tensorcli.core.sparse import Coo, Entries, Portion, Sparse, row_interval
 from tensorcli.core.tensor import Array
 from tensorcli.core.workspace import Spool, Workspace
 from tensorcli.kernels.elementwise import ElementError
@@ -67,21 +67,21 @@ class Form(NamedTuple):
 
     def run(self, visit: Callable[[Entries, list[Array]], Result]) -> Generator[Result, None, None]:
         entries, stored = task_entries(self.workspace), self.stored
-        spans = list(stored.spans(self.rows, entries)) if stored.size else []
-        task_bytes = ENTRY_BYTES * max(map(stored.count, spans), default=0)
+        portions = list(stored.portions(self.rows, entries)) if stored.size else []
+        task_bytes = ENTRY_BYTES * max((portion.entries for portion in portions), default=0)
         self.workspace.require(task_bytes, f"one row of {stored.name}")
-        kernel = partial(_visit_span, stored, self.steps, self.functions, visit)
-        return self.workspace.runner.run(Pass(kernel, spans, len(spans), task_bytes))
+        kernel = partial(_visit_portion, stored, self.steps, self.functions, visit)
+        return self.workspace.runner.run(Pass(kernel, portions, len(portions), task_bytes))
 
 
-def _visit_span(
+def _visit_portion(
     stored: Sparse,
     steps: Sequence[Callable[[Entries], Entries]],
     functions: Functions,
     visit: Callable[[Entries, list[Array]], Result],
-    span: range,
+    portion: Portion,
 ) -> Result:
-    entries = stored.entries(span)
+    entries = stored.entries_in(portion)
     for step in steps:
         entries = step(entries)
     return visit(entries, functions.of_entries(entries))
