@@ -1,6 +1,7 @@
 """Run a job's contenders in turn. This imports no NumPy: a child's peak memory starts at its parent's."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -12,6 +13,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
+
+from tensorcli.cli.instructions import SETTING, UP_TO_AVX2
+from tensorcli.core.machine import is_zen4
 
 HERE = Path(__file__).parent
 OURS, FLOOR = "tensorcli", "floor"
@@ -27,7 +31,10 @@ def numpy(source, label="NumPy", imports=""):
     """A script that calls `load` and `save`, both with its inputs read and with them mapped."""
     start = f"import numpy as np\n{imports}\nsave = np.save\n"
     mapped = {f"{label} mmap": python(f"{start}load = lambda path: np.load(path, 'c')\n{source}")}
-    return {label: python(f"{start}load = np.load\n{source}")} | (mapped if "load(" in source else {})
+    peers = {label: python(f"{start}load = np.load\n{source}")} | (mapped if "load(" in source else {})
+    if is_zen4() and re.search("sort|partition|median", source):  # the setting that tensorcli uses there
+        peers |= {f"{name} AVX2": f"{SETTING}='{UP_TO_AVX2}' {line}" for name, line in peers.items()}
+    return peers
 
 
 def numexpr(source):
@@ -102,7 +109,11 @@ class Bench:
 
         measure(OURS)
         written = sum(path.stat().st_size for path in (self.runs / OURS).iterdir() if not path.is_symlink())
-        commands[FLOOR] = shlex.join(["python", str(HERE / "floor.py"), str(written), *inputs])
+        piped = re.match(r"cat (\S+) \| ", job.command)
+        sources = ["-" if piped and name == piped[1] else name for name in inputs]
+        commands[FLOOR] = (piped[0] if piped else "") + shlex.join(
+            ["python", str(HERE / "floor.py"), str(written), *sources]
+        )
         for peer in job.peers:
             measure(peer)
             check = [sys.executable, HERE / "agree.py", self.runs / OURS, self.runs / peer, job.tolerance, job.answer]
@@ -134,7 +145,8 @@ class Bench:
             subprocess.run([sys.executable, "-c", start + script], cwd=home, check=True)
             os.sync()  # or writing it out would fall in someone's time
             (home / "done").touch()
-        subprocess.run([sys.executable, HERE / "floor.py", "0", home / name], check=True)  # into the page cache
+        if (home / name).is_file():
+            subprocess.run(["cat", home / name], stdout=subprocess.DEVNULL, check=True)  # into the page cache
         return home / name
 
     def _fresh_folder(self, contender, inputs):

@@ -284,13 +284,17 @@ def everyday(options, stack):
 def bounded(options, stack):
     """Every operation on 4 GiB under a budget of 256 MiB, each after the same on a tenth of that."""
 
+    def in_memory(peers):
+        name = next((name for name in peers if name.endswith("AVX2")), next(iter(peers)))
+        return {name: peers[name]}
+
     def jobs(scale):
         add = partial(job, scale)
         wanted = ("stable sort", "flat sort", "argmax, first", "where, 10%", "csr-pack", "softmax")
         for own in core(options, stack, scale):
             if own.name.startswith(wanted):
-                yield replace(own, peers=dict([next(iter(own.peers.items()))]))
-        plain = lambda source: {"NumPy": numpy(source)["NumPy"]}  # noqa: E731
+                yield replace(own, peers=in_memory(own.peers))
+        plain = lambda source: in_memory(numpy(source))  # noqa: E731
         yield add(
             "flat sort, indices",
             "sort x.npy --flat --indices out.npy",

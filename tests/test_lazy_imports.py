@@ -37,6 +37,11 @@ def test_npy_commands_load_none(cli):
     assert not loaded_by(*(f"{start} x.npy -fo out.npy" for start in writing), *(f"{start} x.npy" for start in reports))
 
 
+def test_tables_for_a_file_or_a_pipe_load_no_rich(cli):
+    np.save("x.npy", np.eye(4))
+    assert not loaded_by("sort x.npy -o out.npy", "info x.npy", "check x.npy", "diff x.npy x.npy", among={"rich"})
+
+
 @pytest.mark.parametrize(("name", "needed"), [("gzip", False), ("lzf", False), ("zstd", True), ("virtual", True)])
 def test_hdf5plugin_loads_for_its_filters_only(cli, monkeypatch, name, needed):
     monkeypatch.delenv("HDF5_PLUGIN_PATH", raising=False)  # importing netCDF4 points it at filters of its own

@@ -23,8 +23,8 @@ EXACT = re.compile(
 
 def is_exact(program: str) -> bool:
     """A program in a file cannot be looked at first, as the file may be a pipe."""
-    calls = re.findall(r"\b(\w+)[\s)]*\(", program[:1000])
-    return len(program) <= 1000 and not re.search(r"\*\*|[@#\\]", program) and all(map(EXACT.fullmatch, calls))
+    calls = re.findall(r"\b(\w+)[\s)]*\(", program)
+    return not re.search(r"\*\*|[@#\\]", program) and all(map(EXACT.fullmatch, calls))
 
 
 def load_numpy(program: str) -> None:

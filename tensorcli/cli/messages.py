@@ -11,6 +11,8 @@ from tensorcli.core.errors import Error
 
 def printable(text: str) -> str:
     """Escape what a terminal would act on, so that a name stays text."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from rich.text import Text
 
 from tensorcli.cli.messages import exact_text, figure_text, shape_text
-from tensorcli.cli.tables import GAP, print_lines, terminal
+from tensorcli.cli.screen import print_lines, terminal
+from tensorcli.cli.tables import GAP
 from tensorcli.core.dtypes import DType, kind
 from tensorcli.core.regions import Region, Shape, overlap, shape_of
 from tensorcli.core.tensor import Array, Sink

@@ -37,7 +37,7 @@ class Progress:
 
     def _draw(self, title: str, done: int, total: int, is_new: bool) -> None:
         if not self._bar:
-            from tensorcli.cli.tables import progress_bar
+            from tensorcli.cli.screen import progress_bar
 
             self._bar, is_new = progress_bar(), True
         task = self._bar.task_ids[0]

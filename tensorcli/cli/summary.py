@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Any
 from tensorcli.cli.messages import exact_text, figure_text, place_text, print_json, shape_text
 from tensorcli.cli.options import MAIN
 from tensorcli.cli.results import Written
+from tensorcli.cli.screen import Screen, text
+from tensorcli.cli.tables import Column, count_text, print_table
 from tensorcli.core.errors import counted, size_text
 from tensorcli.core.sparse import Csr, Scattered, Sparse
 from tensorcli.core.tensor import Tensor
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
     from tensorcli.cli.session import Opened
-    from tensorcli.cli.tables import Column
 
 Report = dict[str, Any]
 
@@ -76,34 +75,30 @@ def show(report: Report, as_json: bool) -> None:
     if as_json:
         print_json(report)
         return
-    from tensorcli.cli.tables import print_table, terminal, text
-
-    console, command = terminal(stderr=True), report["command"]
+    screen, command = Screen(stderr=True), report["command"]
     rows = [_row(command, side, tensor) for side in ("in", "out") for tensor in report[f"{side}puts"]]
-    print_table(console, _columns(command), rows)
+    print_table(screen, _columns(command), rows)
     for tensor in report["inputs"]:
         if "notes" in tensor:
-            console.print(text(f"{tensor['address']}: {'; '.join(tensor['notes'])}", "yellow"))
+            screen.print(text(f"{tensor['address']}: {'; '.join(tensor['notes'])}", "yellow"))
     facts = [
         f"{name.replace('_', ' ').replace('nan', 'NaN')} {_fact_text(name, fact)}" for name, fact in _facts(report)
     ]
-    _print_footer(console, facts, report)
+    _print_footer(screen, facts, report)
 
 
 def show_batch(command: str, reports: Sequence[Report], figures: Mapping[str, Any]) -> None:
     """One row for each kind of output, however many files there were."""
-    from tensorcli.cli.tables import print_table, terminal
-
-    console, done = terminal(stderr=True), [report for report in reports if "outputs" in report]
+    screen, done = Screen(stderr=True), [report for report in reports if "outputs" in report]
     kinds: dict[tuple[str, int], list[Report]] = {}
     for side in ("in", "out"):
         for report in done:
             for place, tensor in enumerate(report[f"{side}puts"]):
                 kinds.setdefault((side, 0 if command == "convert" else place), []).append(tensor)
-    print_table(console, _columns(command), [_row(command, side, _together(own)) for (side, _), own in kinds.items()])
+    print_table(screen, _columns(command), [_row(command, side, _together(own)) for (side, _), own in kinds.items()])
     counts = {"done": len(done)} | {key: sum(key in report for report in reports) for key in ("skipped", "error")}
     facts = [f"{count:,} {key.replace('error', 'failed')}" for key, count in counts.items() if count or key == "done"]
-    _print_footer(console, facts, _with_speed(figures, (tensor for report in done for tensor in report["inputs"])))
+    _print_footer(screen, facts, _with_speed(figures, (tensor for report in done for tensor in report["inputs"])))
 
 
 def _together(tensors: Sequence[Report]) -> Report:
@@ -116,30 +111,24 @@ def _together(tensors: Sequence[Report]) -> Report:
     return {"address": address, "name": first.get("name", ""), **joint, **alike}
 
 
-def _columns(command: str) -> list["Column"]:
-    from tensorcli.cli.tables import Column
-
+def _columns(command: str) -> list[Column]:
     words = [Column(command, "dim"), Column("address", "cyan", key=True), Column("shape"), Column("dtype")]
     figures = ("size", "value", "min", "max", "NaN", "Inf")
     return words + [Column(name, right=True, splits=name == "min") for name in figures]
 
 
-def _print_footer(console: "Console", facts: Sequence[str], report: Report) -> None:
-    from tensorcli.cli.tables import text
-
+def _print_footer(screen: Screen, facts: Sequence[str], report: Report) -> None:
     seconds = report["seconds"]
     speed = [
         f"{report['device']}, {counted(report['threads'], 'thread')}",
         f"{seconds:.2f} s" if seconds >= 1 else f"{ceil(1000 * seconds)} ms",
         f"{size_text(report['bytes_per_second'])}/s",
     ]
-    separator = " | " if console.options.ascii_only else " \N{MIDDLE DOT} "
-    console.print(text(separator.join([*facts, ""])).append(separator.join(speed), "dim"))
+    separator = " | " if screen.ascii_only else " \N{MIDDLE DOT} "
+    screen.print(text(separator.join([*facts, ""])) + text(separator.join(speed), "dim"))
 
 
 def _row(command: str, side: str, tensor: Report) -> dict[str, Any]:
-    from tensorcli.cli.tables import count_text, text
-
     row = {
         command: text(f"{side:3} {tensor.get('name', '')}".rstrip(), "green" if side == "out" else "blue"),
         "address": f"standard {side}put" if tensor["address"] == "-" else tensor["address"],

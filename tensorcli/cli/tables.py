@@ -1,20 +1,11 @@
-"""Tables that fit the terminal without cutting a number short. Only `cli` draws with rich."""
+"""Tables that fit the terminal without cutting a number short."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from io import TextIOWrapper
 from itertools import zip_longest
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from rich.cells import cell_len
-from rich.console import Console
-from rich.text import Text
+from tensorcli.cli.screen import Line, Screen, Span, cells, text
 
-from tensorcli.cli.messages import printable
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
-
-UNLIMITED = 1 << 16
 # How narrow a column of words, or of names, may get before other columns move to a table of their own.
 FOLDED_WIDTH = 24
 KEY_WIDTH = 10
@@ -31,43 +22,25 @@ class Column(NamedTuple):
     tree: bool = False  # its rows explain each other, so every part of a split table keeps them all
 
 
-def terminal(stderr: bool = False) -> Console:
-    """Markup and emoji codes are off, so names stay text. What goes to a file or a pipe is never wrapped."""
-    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-    if isinstance(console.file, TextIOWrapper):  # a name need not be in the terminal's character set
-        console.file.reconfigure(errors="backslashreplace")
-    if not console.is_terminal:
-        console.width = UNLIMITED
-    return console
-
-
-def text(content: str, style: str = "") -> Text:
-    return Text(printable(content), style)
-
-
-def count_text(count: int) -> Text:
+def count_text(count: int) -> Line:
     """A count of something bad, which catches the eye unless it is zero."""
-    return Text(f"{count:,}", "bold red" if count else "dim")
+    return text(f"{count:,}", "bold red" if count else "dim")
 
 
-def print_table(console: Console, columns: Sequence[Column], rows: Sequence[Mapping[str, str | Text]]) -> None:
+def print_table(screen: Screen, columns: Sequence[Column], rows: Sequence[Mapping[str, str | Line]]) -> None:
     """Rows are keyed by heading. Empty columns are left out, and those that do not fit go to a table below."""
-    cells = {column: [_cell(row.get(column.heading, ""), column) for row in rows] for column in columns}
-    widths = {
-        column: max(cell_len(column.heading), *(cell.cell_len for cell in own))
-        for column, own in cells.items()
-        if any(own)
-    }
-    for number, part in enumerate(_parts(widths, console.width)):
-        shown = list(zip(*(cells[column] for column in part), strict=True))
+    entries = {column: [_entry(row.get(column.heading, ""), column) for row in rows] for column in columns}
+    widths = {column: max(len(column.heading), *map(cells, own)) for column, own in entries.items() if any(own)}
+    for number, part in enumerate(_parts(widths, screen.width)):
+        shown = list(zip(*(entries[column] for column in part), strict=True))
         if number:
-            console.print()
+            screen.print()
             shown = [row for row in shown if part[0].tree or any(row[part[0].key :])]
-        print_lines(console, list(_lines(console, _narrowed(part, widths, console.width), shown)))
+        screen.print_lines(_lines(screen, _narrowed(part, widths, screen.width), shown))
 
 
-def _cell(content: str | Text, column: Column) -> Text:
-    return content if isinstance(content, Text) else text(content, column.style)
+def _entry(content: str | Line, column: Column) -> Line:
+    return text(content, column.style) if isinstance(content, str) else content
 
 
 def _span(widths: Iterable[int]) -> int:
@@ -99,48 +72,28 @@ def _narrowed(part: Sequence[Column], natural: Mapping[Column, int], room: int) 
     return widths
 
 
-def _lines(console: Console, widths: Mapping[Column, int], rows: Iterable[Sequence[Text]]) -> Iterator[Text]:
+def _lines(screen: Screen, widths: Mapping[Column, int], rows: Iterable[Sequence[Line]]) -> Iterator[Line]:
     """Laid out here, as rich's own table takes seconds over ten thousand rows."""
     yield _line(widths, [text(column.heading, "bold") for column in widths])
-    yield Text(("-" if console.options.ascii_only else "─") * _span(widths.values()), "dim")
+    yield text(("-" if screen.ascii_only else "─") * _span(widths.values()), "dim")
     for row in rows:
-        pieces: list[list[Text]] = []
-        for cell, (column, width) in zip(row, widths.items(), strict=True):
-            if cell.cell_len <= width:
-                pieces.append([cell])
+        pieces: list[list[Line]] = []
+        for entry, (column, width) in zip(row, widths.items(), strict=True):
+            if cells(entry) <= width:
+                pieces.append([entry])
             elif column.key:  # a name is kept whole, so that it can be copied
                 yield _line(widths, row[: len(pieces) + 1])
                 pieces = [[] for _ in range(len(pieces) + 1)]
             else:
-                pieces.append(list(cell.wrap(console, width, overflow="fold")))
-        yield from (_line(widths, level) for level in zip_longest(*pieces, fillvalue=Text()) if any(level))
+                pieces.append(screen.folded(entry, width))
+        yield from (_line(widths, level) for level in zip_longest(*pieces, fillvalue=()) if any(level))
 
 
-def _line(widths: Mapping[Column, int], row: Sequence[Text]) -> Text:
-    line = Text()
-    for (column, width), cell in zip(widths.items(), row, strict=False):
-        padding = " " * (width - cell.cell_len)
-        before, after = (padding, "") if column.right else ("", padding)
-        line.append(before).append_text(cell).append(after + " " * GAP)
-    line.rstrip()
-    return line
-
-
-def print_lines(console: Console, lines: Sequence[Text]) -> None:
-    """Lines that are laid out already. One that is too wide is left to the terminal to wrap."""
-    if console.color_system is None:
-        console.file.write("".join(f"{line.plain}\n" for line in lines))
-    else:
-        for line in lines:
-            console.print(line, soft_wrap=True)
-
-
-def progress_bar() -> "Progress":
-    from rich.progress import Progress
-
-    bar = Progress(
-        console=terminal(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
-    )
-    bar.add_task("")
-    bar.start()
-    return bar
+def _line(widths: Mapping[Column, int], row: Sequence[Line]) -> Line:
+    line, blank = list[Span](), 0
+    for (column, width), entry in zip(widths.items(), row, strict=False):
+        padding = max(0, width - cells(entry))
+        if entry:
+            line += Span(" " * (blank + padding * column.right)), *entry
+        blank = GAP + (padding * (not column.right) if entry else blank + width)
+    return tuple(line)

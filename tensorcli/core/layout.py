@@ -1,10 +1,14 @@
 """Put a block's elements in row-major order. NumPy's own strided copy is several times slower at it."""
 
+from __future__ import annotations
+
 import sys
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tensorcli.core.tensor import Array, Namespace
+if TYPE_CHECKING:
+    from tensorcli.core.tensor import Array, Namespace
 
 STRIP_ELEMENTS = 1 << 14  # a smaller copy is not worth a call of its own
 STRIP_WIDTH = 64

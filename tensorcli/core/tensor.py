@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from tensorcli.core.dtypes import DType
+from tensorcli.core.layout import row_major
 from tensorcli.core.regions import Axes, Region, Shape, as_index
 
 if TYPE_CHECKING:
@@ -86,7 +87,7 @@ class InMemory(Tensor, Sink):
         return self.array[(*as_index(region), ...)]
 
     def write(self, region: Region, block: Array) -> None:
-        self.array[as_index(region)] = block
+        self.array[as_index(region)] = row_major(np, block) if block.ndim > 1 else block
 
     def reshaped(self, shape: Shape) -> Tensor:
         return InMemory(self.array.reshape(shape))

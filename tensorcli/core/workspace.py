@@ -40,7 +40,7 @@ class Workspace:
         self.tile_bytes = 8 * unit  # a block that serves two storage orders, or spans a reduction
         self.lane_bytes = 16 * unit  # a lane that is sorted whole
         self.chunk_bytes = max(32 * unit, min(memory // 32, 128 * unit))  # the most decoded chunks that a task holds
-        self._spare = 48 * unit  # what is left for results kept between passes
+        self._spare = max(48 * unit, memory // 16)  # what is left for results kept between passes
 
     def fresh(self) -> "Workspace":
         """The same means, with none of the budget claimed."""
@@ -60,9 +60,12 @@ class Workspace:
                 f"{OVER_BUDGET} {int(nbytes) // 2**20 + 1}M"
             )
 
-    def claim(self, nbytes: int) -> bool:
+    def has_room(self, nbytes: int) -> bool:
         """Whether a result of this size may stay in memory."""
-        fits = nbytes <= self._spare and not self.shared
+        return nbytes <= self._spare and not self.shared
+
+    def claim(self, nbytes: int) -> bool:
+        fits = self.has_room(nbytes)
         self._spare -= nbytes * fits
         return fits
 

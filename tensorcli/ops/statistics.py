@@ -52,7 +52,8 @@ def statistics(planner: Planner, value: Value, bins: int) -> Statistics:
     is_large = size * value.dtype.itemsize > planner.workspace.block_bytes
     if value.dtype.itemsize <= 2 and is_large and not graph.is_sparse(value.node):
         return _from_census(*counting.census(planner, value.checked()), bins)
-    planner.spool_streams([value.node])
+    planner.spool_streams([value.node])  # the histogram takes a second pass
+    planner.keep_decoded([value.node], [value.node])
     x = typed(graph.cast(value.checked(), dtypes.widened(value.dtype)))
     x = composite.absolute(x) if x.dtype.kind == "c" else x
     finite = x if x.is_integer else where(apply("isfinite", None, x), x, nan)

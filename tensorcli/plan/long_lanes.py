@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorcli.core.dtypes import INT64
-from tensorcli.core.regions import Region, replaced, single_lanes
+from tensorcli.core.regions import Grid, Region, as_index, replaced, single_lanes, slab, whole
 from tensorcli.core.tensor import Array, InMemory, Namespace, Sink
 from tensorcli.kernels import sorting
+from tensorcli.kernels.elementwise import is_nonzero
 from tensorcli.plan import graph, merge
 from tensorcli.plan.graph import Lanes, Node, Source
 from tensorcli.plan.needs import Demands
@@ -80,8 +81,8 @@ def _sorted_runs(
     visit = Visit(
         partial(_write_runs, stores, axis, run, kept), partial(_sort_runs, axis, run, kept, descending, indices)
     )
-    whole = replaced((1,) * len(shape), [axis], min(run, keys.shape[axis]))
-    for _ in planner.sweep([keys, payload] if payload else [keys], visit, Demands(), whole):
+    least = replaced((1,) * len(shape), [axis], min(run, keys.shape[axis]))
+    for _ in planner.sweep([keys, payload] if payload else [keys], visit, Demands(), least):
         pass
     return [Source(store) for store in stores]
 
@@ -138,18 +139,22 @@ def _scatter(planner: "Planner", args: Sequence[Node], length: int) -> Node | No
     if workspace.shared or prod(shape) * (values.dtype.itemsize + 1) > workspace.memory // 4:
         return None
     planner.spool_streams(args)
-    lanes, taken = np.zeros(shape, values.dtype), np.zeros(shape, bool)
+    # Only the places of zeros need marking. The others show by themselves, which saves a cache miss for each.
+    lanes, zeros = np.zeros(shape, values.dtype), np.zeros(shape, bool)
 
     def place(blocks: Blocks) -> None:
         for region, (elements, indices) in blocks:
             sorting.check_range(int(indices.min()), int(indices.max()), length)
             for lane, local in zip(single_lanes(region), np.ndindex(indices.shape[:-1]), strict=True):
                 at = tuple(axis.start for axis in lane)
-                lanes[at][indices[local]], taken[at][indices[local]] = elements[local], True
+                lanes[at][indices[local]] = elements[local]
+                zeros[at][indices[local][~is_nonzero(np, elements[local])]] = True
 
     for _ in planner.sweep(args, Visit(place), Demands()):
         pass
-    return Source(InMemory(lanes)) if np.count_nonzero(taken) == values.size else None
+    cuts = map(as_index, Grid(whole(shape), slab(shape, workspace.block_bytes // 4)))
+    taken = sum(np.count_nonzero(is_nonzero(np, lanes[cut]) | zeros[cut]) for cut in cuts)
+    return Source(InMemory(lanes)) if taken == values.size else None
 
 
 def _unsort(planner: "Planner", values: Node, indices: Node, length: int) -> Node:

@@ -1,7 +1,8 @@
 """What blocks a node needs to be computed well, and the blocks that a pass gets as a result."""
 
 from collections.abc import Iterable
-from math import prod
+from functools import partial
+from math import inf, prod
 from typing import NamedTuple
 
 from tensorcli.core.regions import Axes, Shape, enclosing_slab, grown
@@ -96,13 +97,19 @@ def choose_blocking(workspace: Workspace, shape: Shape, needs: Needs, demands: D
         return enclosing_slab(tile, shape) if demands.ordered else tile
 
     def fits(unit: Shape) -> bool:
-        # A slab is one read whatever its length, so it can shrink to the cache at little cost.
-        limit = workspace.block_bytes if unit == enclosing_slab(unit, shape) else workspace.tile_bytes
+        # In one storage order a slab is one read whatever its length, so it can shrink to the cache at little cost.
+        is_one_read = prod(needs.run) <= workspace.run_bytes and unit == enclosing_slab(unit, shape)
+        limit = workspace.block_bytes if is_one_read else workspace.tile_bytes
         return prod(unit) * needs.weight <= limit and needs.chunks_fit(workspace, tile_around(unit))
+
+    def slack(unit: Shape, axis: int) -> float:
+        """How little is lost by halving. An axis that is complete lets a read run on into the next one."""
+        length = unit[axis] / needs.whole[axis]
+        return length / 4 if unit[axis] == shape[axis] else inf if length <= SHORTENING else length
 
     unit = preferred = longest([needs.whole, needs.run])
     while not fits(unit) and unit != needs.whole:
-        axis = max(range(len(shape)), key=lambda axis: unit[axis] / needs.whole[axis])
+        axis = max((axis for axis in range(len(shape)) if unit[axis] > needs.whole[axis]), key=partial(slack, unit))
         unit = (*unit[:axis], max(needs.whole[axis], unit[axis] // 2), *unit[axis + 1 :])
     unit = rounded_up(unit, needs.whole)
     if demands.ordered:

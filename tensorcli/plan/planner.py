@@ -22,6 +22,9 @@ from tensorcli.plan.schedule import Schedule
 from tensorcli.plan.survey import Survey
 from tensorcli.plan.sweep import Visit, make_pass, spool_unless_in_order
 
+# Writes to memory can be this much shorter than those to a file.
+MEMORY_SHORTENING = 512
+
 
 class Goal(NamedTuple):
     """A node to write to `sinks` or, without any, to keep for later passes."""
@@ -114,6 +117,15 @@ class Planner:
             if stream := source.tensor.stream:
                 stream.spool()
 
+    def keep_decoded(self, now: Sequence[Node], later: Iterable[Node], ignoring: Collection[Node] = ()) -> bool:
+        """Decode a chunked input into memory, if it fits there and is read whole both `now` and `later`."""
+        chunked = [source for source in self.sources(now) if source.tensor.chunks and source.size <= now[0].size]
+        for source in self.sources(later, ignoring) if chunked else ():
+            if source in chunked and self.workspace.has_room(source.size * source.dtype.itemsize):
+                self.replace(source, self.keep([source])[0])
+                return True
+        return False
+
     def _round(self, pending: Sequence[Goal], wanted: Sequence[Node]) -> list[Goal]:
         """Run one pass toward the `pending` goals and the `wanted` nodes. Gives the goals that it finished."""
         roots = [*(goal.node for goal in pending), *wanted]
@@ -135,7 +147,7 @@ class Planner:
         kept = [goal.node for goal in group if not goal.sinks]
         later = [*(goal.node for goal in pending if goal not in group), *wanted]
         self._spool_if_needed_again([goal.visited for goal in group], later, ignoring=kept)
-        if self._turn_crossing_lanes(group, survey):
+        if self.keep_decoded([goal.visited for goal in group], later, kept) or self._turn_crossing_lanes(group, survey):
             return []
         self._run(group)
         return group
@@ -193,6 +205,7 @@ class Planner:
         workspace, nodes = self.workspace, [goal.visited for goal in group]
         jobs: list[Job] = []
         computed: dict[Node, Node] = {}
+        written: list[int] = []
         for node, sinks in group:
             if not sinks:
                 parts = node.parts if isinstance(node, Reduce) else [node]
@@ -200,10 +213,13 @@ class Planner:
                 computed.update(zip(parts, map(Source, stores), strict=True))
                 sinks = tuple(stores)
             jobs.append(Fold(node, sinks) if isinstance(node, Reduce) else Write(sinks))
+            if not isinstance(node, Reduce):
+                in_memory = all(isinstance(sink, InMemory) for sink in sinks)
+                written.append(node.dtype.itemsize * (MEMORY_SHORTENING if in_memory else 1))
         if self._open_bytes(group, ordered=True) > workspace.chunk_bytes:
             self.spool_streams(nodes)
         least = no_needs(nodes[0].shape, 1)
-        if written := [goal.node.dtype.itemsize for goal in group if not goal.folds]:
+        if written:
             least = least._replace(run=run_shape(workspace, nodes[0].shape, min(written)))
         self._do(jobs, nodes, self._demands(group), least)
         self._replace_all(computed.items())

@@ -28,21 +28,28 @@ class ThreadRunner:
         prepare_thread()
         # Freeing one large buffer makes glibc keep smaller ones instead of returning them to the kernel.
         # Kernels can then allocate freely: each block gets the same warm pages, without page faults.
-        np.empty(min(30 << 20, memory // 16), np.uint8)
+        self._heap_bytes = min(30 << 20, memory // 16)
+        np.empty(self._heap_bytes, np.uint8)
 
     def run(self, work: Pass[Result]) -> Generator[Result, None, None]:
+        _use_huge_pages(heap_bytes := self._heap_bytes * (work.task_bytes > 1 << 20))
         threads = min(self.threads, work.count, self.memory * 3 // 4 // max(1, work.task_bytes))
         if threads <= 1 or (work.holds_gil and work.count < FORK_TASKS):
             yield from map(work.kernel, work.tasks)
             return
         pending: deque[Callable[[], Result]] = deque()
-        with (_processes if work.holds_gil else _threads)(threads) as submit:
+        with _processes(threads) if work.holds_gil else _threads(threads, heap_bytes) as submit:
             for task in work.tasks:
                 pending.append(submit(work.kernel, task))
                 if len(pending) >= 2 * threads:
                     yield pending.popleft()()
             while pending:
                 yield pending.popleft()()
+
+
+def _use_huge_pages(nbytes: int) -> None:
+    """NumPy asks for huge pages under a large array, and this thread's heap keeps them for the blocks that follow."""
+    np.empty(nbytes * 15 // 16, np.uint8)
 
 
 class _Job:
@@ -71,12 +78,13 @@ class _Job:
 
 
 @contextmanager
-def _threads(count: int) -> Iterator[Submit]:
+def _threads(count: int, heap_bytes: int) -> Iterator[Submit]:
     """The calling thread is one of them: it works while it waits."""
     waiting: SimpleQueue[_Job | None] = SimpleQueue()
 
     def work() -> None:
         prepare_thread()
+        _use_huge_pages(heap_bytes)
         for job in iter(waiting.get, None):
             job.run()
 

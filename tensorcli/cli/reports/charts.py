@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tensorcli.cli.messages import figure_text
-from tensorcli.cli.tables import print_lines
+from tensorcli.cli.screen import print_lines
 from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import Array
 from tensorcli.ops.overview import Overview

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from tensorcli.cli.messages import complain, place_text, print_json
+from tensorcli.cli.screen import Screen, text
 from tensorcli.cli.session import Session
 from tensorcli.cli.summary import Report
+from tensorcli.cli.tables import Column, print_table
 from tensorcli.core.dtypes import NotNumeric
 from tensorcli.core.errors import Error, Named, counted, listing
 from tensorcli.expr.interpreter import Interpreter, read_program
@@ -60,19 +62,17 @@ def _check_file(session: Session, address: str, program: Program, skipped: list[
 
 
 def _print(expression: str, failing: list[Report], checked: int, had_errors: bool, skipped: list[str]) -> None:
-    from tensorcli.cli.tables import Column, print_table, terminal, text
-
-    console, tensors = terminal(), counted(checked, "tensor")
+    screen, tensors = Screen(), counted(checked, "tensor")
     columns = [Column("tensor", "cyan", key=True), Column("failing", "red", right=True), Column("of", right=True)]
-    print_table(console, [*columns, Column("first at")], [*map(_row, failing)])
+    print_table(screen, [*columns, Column("first at")], [*map(_row, failing)])
     if skipped:
-        console.print(text(f"not checked: {listing(skipped)}; info says why", "yellow"))
+        screen.print(text(f"not checked: {listing(skipped)}; info says why", "yellow"))
     if failing:
-        console.print(text(f"{expression} fails in {len(failing):,} of {tensors}", "bold red"))
+        screen.print(text(f"{expression} fails in {len(failing):,} of {tensors}", "bold red"))
     elif not had_errors:
-        console.print(text(f"{expression} holds in {tensors}", "green"))
+        screen.print(text(f"{expression} holds in {tensors}", "green"))
     elif checked:
-        console.print(text(f"{expression} holds in the {tensors} that could be checked", "yellow"))
+        screen.print(text(f"{expression} holds in the {tensors} that could be checked", "yellow"))
 
 
 def _row(tensor: Report) -> dict[str, str]:

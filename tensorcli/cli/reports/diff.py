@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from tensorcli.cli.messages import exact_text, figure_text, place_text, print_json, shape_text
+from tensorcli.cli.screen import Screen, text
 from tensorcli.cli.session import Session
 from tensorcli.cli.summary import Report
+from tensorcli.cli.tables import Column, print_table
 from tensorcli.core.dtypes import NotNumeric
 from tensorcli.core.errors import Named, counted, listing
 from tensorcli.expr.value import Value, from_tensor
@@ -62,23 +64,21 @@ def _compare(session: Session, pair: Pair, addresses: tuple[str, str], rtol: flo
 
 def _print(both: str, tensors: list[Report], skipped: list[str], tolerance: str) -> None:
     """A lone tensor's largest errors are shown even if it agrees, as they say how much room the tolerance has."""
-    from tensorcli.cli.tables import Column, print_table, terminal, text
-
-    console, differing, is_lone = terminal(), [tensor for tensor in tensors if not tensor["equal"]], len(tensors) == 1
+    screen, differing, is_lone = Screen(), [tensor for tensor in tensors if not tensor["equal"]], len(tensors) == 1
     columns = [Column("tensor", "cyan", key=True), Column("differing", "red" if differing else "", folds=True)]
     columns += [Column("first at")] if tolerance else []  # the largest errors may be ones that it allows
     columns += [Column("largest", "dim", splits=True), Column("error", right=True), Column("at")]
     rows = [row for tensor in (tensors if is_lone else differing) for row in _rows(tensor)]
-    print_table(console, [*columns, Column("A", right=True), Column("B", right=True)], rows)
+    print_table(screen, [*columns, Column("A", right=True), Column("B", right=True)], rows)
     if skipped:
-        console.print(text(f"not compared: {listing(skipped)}; info says why", "yellow"))
+        screen.print(text(f"not compared: {listing(skipped)}; info says why", "yellow"))
     if differing:
         verdict = f"differ beyond {tolerance}" if tolerance else "differ"
     else:
         verdict = f"agree within {tolerance}" if tolerance else "agree exactly"
     if not is_lone:
         verdict += f" in {f'{len(differing):,} of' if differing else 'all'} {counted(len(tensors), 'tensor')}"
-    console.print(text(f"{both} {verdict}", "bold red" if differing else "green"))
+    screen.print(text(f"{both} {verdict}", "bold red" if differing else "green"))
 
 
 def _rows(tensor: Report) -> Iterator[dict[str, str]]:

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from tensorcli.cli.messages import complain, figure_text, print_json, shape_text
+from tensorcli.cli.screen import Screen, text
 from tensorcli.cli.session import Session
 from tensorcli.cli.summary import Report, stored_figures
+from tensorcli.cli.tables import Column, count_text, print_table
 from tensorcli.core.errors import Error, counted, size_text
 from tensorcli.core.tensor import Tensor
 from tensorcli.expr.value import Value, from_tensor
@@ -80,16 +82,14 @@ def _statistics(session: Session, value: Value) -> Report:
 
 def _print(files: list[Report]) -> None:
     """One table, in which each file is the root of a tree. What needs a sentence goes below it."""
-    from tensorcli.cli.tables import Column, count_text, print_table, terminal, text
-
-    console, rows = terminal(), []
-    plain = console.options.ascii_only
+    screen, rows = Screen(), []
+    plain = screen.ascii_only
     for file in files:
         for branches, label, tensor in _tree(file, plain):
             name = text(label, "cyan" if tensor and branches else "bold" if branches else "bold cyan")
-            row: Report = {"name": text("").append(branches, "dim").append_text(name), **_layout(tensor)}
+            row: Report = {"name": text(branches, "dim") + name, **_layout(tensor)}
             if "zeros" in tensor:
-                row |= _statistic_cells(tensor, ASCII_BARS if plain else BARS, console.width < ROOMY_WIDTH)
+                row |= _statistic_cells(tensor, ASCII_BARS if plain else BARS, screen.width < ROOMY_WIDTH)
                 row |= {key: count_text(tensor[key.lower()]) for key in ("NaN", "Inf")}
             if "error" in tensor and "shape" not in tensor:
                 row["shape"] = text("not read", "yellow")
@@ -97,10 +97,10 @@ def _print(files: list[Report]) -> None:
     columns = [Column("name", key=True, tree=True), Column("shape"), Column("dtype"), Column("size", right=True)]
     columns += [Column("storage", "dim", folds=True), Column("min", right=True, splits=True)]
     columns += [Column(heading, right=True) for heading in ("max", "mean", "std", "zeros", "NaN", "Inf")]
-    print_table(console, [*columns, Column("histogram", "blue")], rows)
+    print_table(screen, [*columns, Column("histogram", "blue")], rows)
     for tensor in (tensor for file in files for tensor in file["tensors"]):
         if remarks := [*tensor.get("notes", ()), *filter(None, [tensor.get("error")])]:
-            console.print(text(f"{tensor['address']}: {'; '.join(remarks)}", "yellow"))
+            screen.print(text(f"{tensor['address']}: {'; '.join(remarks)}", "yellow"))
 
 
 def _totals(file: Report, row: Report) -> dict[str, str]:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from tensorcli.cli.messages import printable
 from tensorcli.cli.reports import charts
 from tensorcli.cli.reports.show import heading
+from tensorcli.cli.screen import Screen, terminal
 from tensorcli.cli.session import Session
-from tensorcli.cli.tables import terminal
 from tensorcli.core.errors import Error, Named
 from tensorcli.expr.shaping import reshape, squeeze
 from tensorcli.formats.outputs import Output, WriteOptions, whole_file
@@ -65,5 +65,5 @@ def _draw(session: Session, addresses: Sequence[str], expression: str | None, hi
         draw = partial(canvas.line, cells, plane.node.size)
     session.finish_reading()
     if to_terminal and not session.settings.quiet:
-        terminal().print(heading(title, value))
+        Screen().print(heading(title, value))
     return draw() or b""

@@ -1,11 +1,9 @@
 """`show`."""
 
-from rich.text import Text
-
 from tensorcli.cli.messages import print_json, shape_text
 from tensorcli.cli.preview import Preview
+from tensorcli.cli.screen import Line, Screen, text
 from tensorcli.cli.session import Session
-from tensorcli.cli.tables import terminal, text
 from tensorcli.expr.value import Value
 
 
@@ -19,9 +17,9 @@ def report(session: Session, value: Value, title: str) -> None:
         print_json(header | {"indices": preview.indices(), "pages": pages})
         return
     if not session.settings.quiet:
-        terminal().print(heading(title, value))
+        Screen().print(heading(title, value))
     preview.show()
 
 
-def heading(title: str, value: Value) -> Text:
-    return Text.assemble(text(title, "bold cyan"), f"  {shape_text(value.shape)}  {value.dtype}")
+def heading(title: str, value: Value) -> Line:
+    return text(title, "bold cyan") + text(f"  {shape_text(value.shape)}  {value.dtype}")
