@@ -13,6 +13,7 @@ import numpy as np
 
 BLOCK = 1 << 20
 THREADS = len(os.sched_getaffinity(0))
+np.empty(30 << 20, np.uint8)  # once this is freed, glibc keeps buffers instead of faulting them in again
 
 size, files, chunks = int(sys.argv[1]), [], []
 for path in filter(os.path.isfile, sys.argv[2:]):

@@ -72,16 +72,26 @@ def test_sort_and_unsort(cli, rng):
         assert_same(back, array, bits=not is_ml(array.dtype))
 
 
-@pytest.mark.seeds(50)
+@pytest.mark.seeds(60)
 def test_one_long_lane(cli, rng):
-    array, pipe, descending = random_tensor(rng, 150_001, pick(rng, [*REALS, *NARROW])), [], rng.random() < 0.5
+    array, pipe, descending = (
+        random_tensor(rng, 150_001, pick(rng, [*REALS, *NARROW, *["float32"] * 4])),
+        [],
+        rng.random() < 0.5,
+    )
     source = [store(rng, array, pipe=pipe) if rng.random() < 0.3 or is_ml(array.dtype) else "x.npy"]
     if source == ["x.npy"]:
         np.save("x.npy", array)
     cut, order = pick(rng, [slice(None), slice(None), slice(5, -7, 3)]), stable_order(array, 0, descending)
     program = f"sort(x, descending={descending})[{cut.start}:{cut.stop}:{cut.step}]"
-    result = cli.result("eval", program, *source, "--memory", pick(rng, ["1M", "2M"]), stdin=b"".join(pipe))
+    limits = "--memory", pick(rng, ["1M", "2M", "5M"]), "--threads", pick(rng, [1, 2, 3, 5])
+    result = cli.result("eval", program, *source, *limits, stdin=b"".join(pipe))
     assert_same(result, array[order][cut], bits=not is_ml(array.dtype))
+    outputs = ["--indices", "i.npy", *["-o", "v.npy"] * (rng.random() < 0.5), *["--descending"] * descending]
+    cli("sort", *source, *outputs, *limits, stdin=b"".join(pipe))
+    assert_same(load("i.npy"), order)
+    if "-o" in outputs:
+        assert_same(load("v.npy"), array[order], bits=not is_ml(array.dtype))
 
 
 @pytest.mark.parametrize("repeated", [0, 7])

@@ -19,6 +19,7 @@ class Progress:
         self._runner, self._title, self._passes = runner, title, 0
         self._due = time.monotonic() + PATIENCE_SECONDS if shown and os.isatty(2) else float("inf")
         self._bar: Any = None
+        self.threads = runner.threads
 
     def run(self, work: Pass[Result]) -> Generator[Result, None, None]:
         self._passes += work.count > 1

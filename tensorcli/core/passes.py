@@ -25,5 +25,8 @@ class Pass(Generic[Result]):
 
 
 class Runner(Protocol):
+    @property
+    def threads(self) -> int: ...
+
     def run(self, work: Pass[Result]) -> Generator[Result, None, None]:
         """Yield each task's result in order, with a bounded number in flight."""

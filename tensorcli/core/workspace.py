@@ -41,6 +41,7 @@ class Workspace:
         self.lane_bytes = 16 * unit  # a lane that is sorted whole
         self.chunk_bytes = max(32 * unit, min(memory // 32, 128 * unit))  # the most decoded chunks that a task holds
         self._spare = max(48 * unit, memory // 16)  # what is left for results kept between passes
+        self._large = memory // 4
 
     def fresh(self) -> "Workspace":
         """The same means, with none of the budget claimed."""
@@ -67,6 +68,12 @@ class Workspace:
     def claim(self, nbytes: int) -> bool:
         fits = self.has_room(nbytes)
         self._spare -= nbytes * fits
+        return fits
+
+    def claim_large(self, nbytes: int) -> bool:
+        """Like `claim`, from a share kept for the steps that are far slower through scratch."""
+        fits = nbytes <= self._large and not self.shared
+        self._large -= nbytes * fits
         return fits
 
     def scratch(self) -> File:

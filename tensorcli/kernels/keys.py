@@ -50,6 +50,8 @@ def is_nan(xp: Namespace, floats: Array) -> Array:
     return (floats.view(xp.int16) & 0x7FFF) > _infinity_bits(floats.dtype)
 
 
-def floats_from_keys(xp: Namespace, keys: Array, dtype: DType, descending: bool) -> Array:
+def from_keys(xp: Namespace, keys: Array, *, dtype: DType, descending: bool) -> Array:
     """Undo `order_keys`, but for the sign of zeros and the bits of NaN."""
+    if dtypes.is_integer(dtype):
+        return order_keys(xp, keys.view(dtype), descending).view(dtype)
     return (xp.abs(keys) | ((-keys if descending else keys) & signed(keys.itemsize)[1])).view(dtype)

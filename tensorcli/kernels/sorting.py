@@ -7,7 +7,7 @@ from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error
 from tensorcli.core.layout import FEW_COLUMNS, row_major
 from tensorcli.core.tensor import Array, Namespace
-from tensorcli.kernels.keys import floats_from_keys, is_nan, order_keys, signed
+from tensorcli.kernels.keys import from_keys, is_nan, order_keys, signed
 from tensorcli.kernels.nonzero import count_true, flat_positions, picked
 
 # From this length on, NumPy's radix sort of 8 or 16 bits beats its vectorised sort of 32.
@@ -28,7 +28,7 @@ def sort(
         positions = xp.broadcast_to(xp.arange(width).astype(xp.uint8), lanes.shape)
         moved = _exchanged(xp, order_keys(xp, lanes, descending), [lanes] * values + [positions] * indices, length)
         in_order, order = moved[0], moved[-1].astype(xp.int64) if indices else None
-    elif _is_sorted(xp, lanes, descending):
+    elif is_sorted(xp, lanes, descending):
         in_order, order = (
             lanes[:, :length],
             xp.broadcast_to(xp.arange(length * indices), (len(lanes), length * indices)),
@@ -71,7 +71,7 @@ def _exchanged(xp: Namespace, keys: Array, blocks: list[Array], length: int) -> 
     ]
 
 
-def _is_sorted(xp: Namespace, lanes: Array, descending: bool) -> bool:
+def is_sorted(xp: Namespace, lanes: Array, descending: bool) -> bool:
     """A sample usually settles it."""
     all_keys = (order_keys(xp, part, descending) for part in (lanes[:4, :: lanes.shape[1] // 64 + 1], lanes))
     return lanes.size > 256 and all((keys[:, 1:] >= keys[:, :-1]).all() for keys in all_keys)
@@ -165,7 +165,8 @@ def _sorted_values(xp: Namespace, lanes: Array, descending: bool) -> Array:
         return ~_sorted_integers(xp, ~lanes) if descending else _sorted_integers(xp, lanes)
     integer, negative_zero, nan_key = signed(lanes.itemsize)
     if lanes.itemsize == 2:
-        values = floats_from_keys(xp, _sorted_integers(xp, order_keys(xp, lanes, descending)), lanes.dtype, descending)
+        keys = _sorted_integers(xp, order_keys(xp, lanes, descending))
+        values = from_keys(xp, keys, dtype=lanes.dtype, descending=descending)
     else:
         values = -lanes if descending else lanes.copy()
         values.sort()

@@ -136,7 +136,7 @@ def _scatter(planner: "Planner", args: Sequence[Node], length: int) -> Node | No
     """Put each value straight in its place. None if that takes too much memory, or if an index repeats."""
     workspace, values = planner.workspace, args[0]
     shape = replaced(values.shape, [len(values.shape) - 1], length)
-    if workspace.shared or prod(shape) * (values.dtype.itemsize + 1) > workspace.memory // 4:
+    if not workspace.claim_large(prod(shape) * (values.dtype.itemsize + 1)):
         return None
     planner.spool_streams(args)
     # Only the places of zeros need marking. The others show by themselves, which saves a cache miss for each.

@@ -239,8 +239,9 @@ class Planner:
         needs = combined([least, *(survey.needs[node] for node in nodes)])
         spanned = [axis for axis, length in enumerate(shape) if needs.whole[axis] == length]
         schedule = Schedule(nodes, self.args_of, spanned)
-        if schedule.most_live > 16 and not needs.costly:
-            needs = needs._replace(weight=needs.weight * schedule.most_live / 16)
+        if not needs.costly:  # the arrays that are live at once must share the cache and the budget
+            crowding = 2 if schedule.most_live >= 3 and not demands.reduced else 1
+            needs = needs._replace(weight=needs.weight * max(crowding, schedule.most_live / 16))
         if any(tensor.stream for tensor, _ in schedule.reads.values()):
             if blocking := choose_blocking(workspace, shape, needs, demands._replace(ordered=True)):
                 spool_unless_in_order(schedule, shape, blocking.tile)
@@ -268,14 +269,13 @@ class Planner:
 
     def _rework(self, barrier: Node, survey: Survey) -> None:
         """Replace a barrier that takes more than one plain pass."""
-        from tensorcli.plan import counting, long_lanes, sparse, sparse_reduce  # they build on this class
+        from tensorcli.plan import long_lanes, one_lane, sparse, sparse_reduce  # they build on this class
 
         if isinstance(barrier, Reshape):
             self.replace(barrier, graph.reshape(self.keep(barrier.args)[0], barrier.shape))
-        elif isinstance(barrier, Lanes) and counting.can_sort(self, barrier):
-            self.replace(barrier.parts[0], counting.sort(self, barrier))
         elif isinstance(barrier, Lanes):
-            pairs = zip(barrier.parts, long_lanes.rework(self, barrier, survey), strict=True)
+            reworked = one_lane.sort(self, barrier) or long_lanes.rework(self, barrier, survey)
+            pairs = zip(barrier.parts, reworked, strict=True)
             self._replace_all((old, new) for old, new in pairs if new is not old)
         elif isinstance(barrier, Source) and isinstance(tensor := barrier.tensor, Scattered):
             pieces = tensor.pieces(sparse.task_entries(self.workspace))

@@ -1,0 +1,134 @@
+"""Sort one long lane without an external sort, which would sort every element twice.
+
+Values of up to 16 bits are counted. Wider ones, if they fit in memory, are split by rank and sorted side by side.
+Both ways go by keys, which forget the sign of a zero and the bits of a NaN, so those are picked from the input again.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tensorcli.core import dtypes
+from tensorcli.core.dtypes import BOOL, INT64
+from tensorcli.core.passes import Pass
+from tensorcli.core.regions import Region
+from tensorcli.core.tensor import Array, InMemory, Namespace, Tensor
+from tensorcli.core.workspace import Workspace
+from tensorcli.kernels import sorting
+from tensorcli.kernels.elementwise import is_nonzero
+from tensorcli.kernels.keys import from_keys, is_nan, order_keys, signed
+from tensorcli.plan import graph
+from tensorcli.plan.compress import compress
+from tensorcli.plan.counting import census
+from tensorcli.plan.graph import Lanes, Map, Node, Source
+from tensorcli.plan.join import join
+from tensorcli.plan.planner import Goal, Planner
+
+# The first split runs on one thread. With more threads than this, the external sort is as fast.
+MOST_THREADS = 8
+# A longer sort would keep a signal waiting.
+MOST_ELEMENTS = 1 << 27
+
+Ties = list[tuple[int, range]]  # the key of the zeros, which is 0, or of NaN; and their ranks
+
+
+def sort(planner: Planner, call: Lanes) -> list[Node] | None:
+    """Nodes for the parts of `call`, or None if it is no sort that can be done here."""
+    workspace, arg, options = planner.workspace, call.args[0], dict[str, Any](call.options)
+    is_one_long_lane = call.size == call.length > workspace.lane_bytes // call.dtype.itemsize
+    if call.kernel is not sorting.sort or not is_one_long_lane or arg.dtype.kind == "c":
+        return None
+    lane, descending, indices = graph.reshape(arg, (arg.size,)), options["descending"], options["indices"]
+    by_counting = lane.dtype.itemsize <= 2 and not indices
+    can_split = workspace.runner.threads <= MOST_THREADS and (
+        not indices or (arg.dtype.itemsize == 4 and arg.size <= 2**32)
+    )
+    if not by_counting and not (can_split and workspace.claim_large(arg.size * call.dtype.itemsize)):
+        return None
+    wants_values = len(call.dtypes) > indices
+    if wants_values and not dtypes.is_integer(lane.dtype):
+        planner.spool_streams([lane])
+    (values, *order), ties = (
+        _counted(planner, lane, descending) if by_counting else _split(planner, lane, descending, indices)
+    )
+    parts = [_with_ties(planner, lane, values, ties), *order] if wants_values else order
+    return [graph.reshape(graph.along(part, 0, range(call.length)), call.shape) for part in parts]
+
+
+def _counted(planner: Planner, lane: Node, descending: bool) -> tuple[list[Node], Ties]:
+    values, counts = census(planner, lane)
+    keys = order_keys(np, values, descending)
+    order = np.argsort(keys)
+    edges = np.concatenate([[0], np.cumsum(counts[order])])
+    distinct = zip(*np.unique(keys[order], return_index=True, return_counts=True), strict=True)
+    ties = [(int(key), range(edges[first], edges[first + count])) for key, first, count in distinct if count > 1]
+    return [Source(Repeated(values[order], edges))], ties
+
+
+class Repeated(Tensor):
+    """Each value from its edge up to the next one."""
+
+    def __init__(self, values: Array, edges: Array) -> None:
+        self._values, self._edges = values, edges
+        self.shape, self.dtype = (int(edges[-1]),), values.dtype
+
+    def read(self, region: Region) -> Array:
+        (positions,) = region
+        first, last = np.searchsorted(self._edges, [positions[0], positions[-1]], side="right")
+        before = -((positions.start - self._edges[first - 1 : last + 1]) // positions.step)
+        return np.repeat(self._values[first - 1 : last], np.diff(np.clip(before, 0, len(positions))))
+
+
+def _split(planner: Planner, lane: Node, descending: bool, indices: bool) -> tuple[list[Node], Ties]:
+    key_type, _, nan_key = signed(lane.dtype.itemsize)
+    keys = graph.mapped(order_keys, [lane], key_type, descending=descending)
+    packed = Map(_with_positions, (keys,), keys.shape, INT64, (), True) if indices else keys
+    held = InMemory(array := np.empty(packed.shape, packed.dtype))
+    planner.write([Goal(packed, (held,))])
+    _sort_in_place(planner.workspace, array)
+    keys, order, shift = Source(held), [], 32 * indices
+    if indices:
+        order = [graph.ufunc("bitwise_and", [keys, graph.constant(2**32 - 1, INT64)], INT64)]
+        keys = graph.cast(graph.ufunc("right_shift", [keys, graph.constant(shift, INT64)], INT64), key_type)
+    starts = np.searchsorted(array, np.array([0, 1 << shift, nan_key << shift], array.dtype)).tolist()
+    ties = [(0, range(starts[0], starts[1])), (nan_key, range(starts[2], len(array)))] * (lane.dtype.kind == "f")
+    return [graph.mapped(from_keys, [keys], lane.dtype, dtype=lane.dtype, descending=descending), *order], ties
+
+
+def _with_positions(xp: Namespace, keys: Array, *, region: Region) -> Array:
+    return keys.astype(xp.int64) << 32 | xp.arange(region[0].start, region[0].stop)
+
+
+def _sort_in_place(workspace: Workspace, array: Array) -> None:
+    """Each pass splits every piece in two by rank, until there is one for each thread. The last sorts them."""
+    threads = workspace.runner.threads
+    pieces = [(array, threads * -(-len(array) // (threads * MOST_ELEMENTS)))]
+    while pieces:
+        results = workspace.runner.run(Pass(_split_or_sort, pieces, len(pieces), 1))
+        pieces = [piece for halves in results for piece in halves]
+
+
+def _split_or_sort(task: tuple[Array, int]) -> list[tuple[Array, int]]:
+    piece, shares = task
+    if all(sorting.is_sorted(np, piece[None, at : at + 2**20 + 1], False) for at in range(0, len(piece), 2**20)):
+        return []
+    if shares == 1:
+        piece.sort()
+        return []
+    piece.partition(middle := len(piece) * (shares // 2) // shares)
+    return [(piece[:middle], shares // 2), (piece[middle:], shares - shares // 2)]
+
+
+def _with_ties(planner: Planner, lane: Node, values: Node, ties: Ties) -> Node:
+    """`values`, with the elements that tie in the order they came in."""
+    pieces, done = list[Node](), 0
+    for key, ranks in ties:
+        if ranks:
+            tied = graph.mapped(is_nan, [lane], BOOL) if key else graph.mapped(_is_zero, [lane], BOOL)
+            pieces += graph.along(values, 0, range(done, ranks.start)), *compress(planner, tied, [lane])
+            done = ranks.stop
+    return join(planner, [*pieces, graph.along(values, 0, range(done, values.size))], 0) if pieces else values
+
+
+def _is_zero(xp: Namespace, block: Array) -> Array:
+    return ~is_nonzero(xp, block)
