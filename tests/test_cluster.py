@@ -97,7 +97,7 @@ def test_a_late_duplicate_cannot_damage_a_finished_output(cli, x, on_cluster, mo
         tasks = list(work.tasks)
         parcel.run([])  # this copy now has its files open, like a worker that stalled
         sent.append((parcel, pickle.dumps(parcel), tasks))
-        return original(self, parcel, type(work)(work.kernel, tasks, work.count, work.task_bytes))
+        return original(self, parcel, type(work)(work.kernel, tasks, work.task_count, work.task_bytes))
 
     monkeypatch.setattr(runner.ClusterRunner, "_map", recording)
     cli("eval", "x + 1", "x.npy", "-o", "x.npy", "-f", *on_cluster)

@@ -18,10 +18,10 @@ from tensorcli.cli.options import MAIN, Call, Settings
 from tensorcli.cli.session import Session
 from tensorcli.cli.staging import Item, Staging
 from tensorcli.cli.summary import Report
-from tensorcli.core.errors import Error
+from tensorcli.core.errors import Error, stems_from
 from tensorcli.core.passes import Pass
-from tensorcli.core.workspace import OVER_BUDGET
-from tensorcli.expr.syntax import ProgramError
+from tensorcli.core.workspace import OverBudget
+from tensorcli.expr.syntax import UnknownFunction
 
 # Up to this size a file is mostly Python's work, so files run side by side. Larger ones take every thread in turn.
 SMALL_FILE_BYTES = 16 << 20
@@ -74,8 +74,9 @@ def _run_all(items: Sequence[Item], settings: Settings, engine: Engine) -> Gener
     work = Pass(partial(_run_some, own), tasks, len(tasks), 1 if on_cluster else budget, holds_gil=True)
     with closing(engine.progress.run(work)) as results:
         for call, report in zip(calls, chain.from_iterable(results), strict=True):
-            if budget < memory and OVER_BUDGET in report.get("error", ""):  # small only because it is compressed
+            if report.pop("over budget", False) and budget < memory:  # small only because it is compressed
                 (report,) = _run_some(own._replace(memory=memory), [call])
+                report.pop("over budget", None)
             yield report
 
 
@@ -89,9 +90,9 @@ def _run_some(settings: Settings, calls: Sequence[Call]) -> list[Report]:
         except click.UsageError as error:
             raise Error(error.message) from None  # it would be the same for every file
         except Exception as error:
-            if isinstance(error, ProgramError) and str(error).startswith("unknown function"):
+            if stems_from(error, UnknownFunction):
                 raise
-            reports.append({"error": describe_failure(error)})
+            reports.append({"error": describe_failure(error), "over budget": stems_from(error, OverBudget)})
     gc.collect(0)  # a failure's traceback holds its file open
     return reports
 

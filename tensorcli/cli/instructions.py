@@ -14,7 +14,7 @@ from tensorcli.core import machine
 SETTING, OPPOSITE = "NPY_ENABLE_CPU_FEATURES", "NPY_DISABLE_CPU_FEATURES"
 UP_TO_AVX2 = "X86_V3 SSSE3 SSE41 POPCNT SSE42 AVX F16C FMA3 AVX2"  # as NumPy 2.4 names them, and as 2.3 did
 # These give the same bits either way. Functions such as exp may not, so a program that calls one keeps AVX-512.
-EXACT = re.compile(
+EXACT = (
     r"(nan)?(sort|argsort|median|quantile|percentile|min|max|argmin|argmax|sum|cumsum|mean|var|std)"
     r"|abs|sqrt|where|minimum|maximum|clip|isnan|isfinite|count_nonzero|take_along_axis|reshape|ravel|transpose"
     r"|astype|(u?int|float)\d+|if|else|and|or|not"
@@ -24,7 +24,7 @@ EXACT = re.compile(
 def is_exact(program: str) -> bool:
     """A program in a file cannot be looked at first, as the file may be a pipe."""
     calls = re.findall(r"\b(\w+)[\s)]*\(", program)
-    return not re.search(r"\*\*|[@#\\]", program) and all(map(EXACT.fullmatch, calls))
+    return not re.search(r"\*\*|[@#\\]", program) and all(re.fullmatch(EXACT, call) for call in calls)
 
 
 def load_numpy(program: str) -> None:

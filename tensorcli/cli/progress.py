@@ -22,12 +22,12 @@ class Progress:
         self.threads = runner.threads
 
     def run(self, work: Pass[Result]) -> Generator[Result, None, None]:
-        self._passes += work.count > 1
+        self._passes += work.task_count > 1
         title, is_new = f"{self._title}, pass {self._passes}" if self._passes > 1 else self._title, True
         with closing(self._runner.run(work)) as results:
             for done, result in enumerate(results, 1):
-                if time.monotonic() > self._due and work.count > 1:
-                    self._draw(title, done, work.count, is_new)
+                if time.monotonic() > self._due and work.task_count > 1:
+                    self._draw(title, done, work.task_count, is_new)
                     self._due, is_new = time.monotonic() + REDRAW_SECONDS, False
                 yield result
 

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorcli.core.errors import Error, suggestion
+from tensorcli.core.errors import Error, UnknownName, suggestion
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -36,7 +36,7 @@ def named(name: str) -> DType:
         scalar: type[np.generic] = getattr(ml_dtypes, name)
         return np.dtype(scalar)
     if name not in NUMPY_NAMES:
-        raise Error(f"unknown dtype {name}{suggestion(name, NAMES) or '; use one of ' + ', '.join(NAMES)}")
+        raise UnknownName(f"unknown dtype {name}{suggestion(name, NAMES) or '; use one of ' + ', '.join(NAMES)}")
     return np.dtype(name)
 
 

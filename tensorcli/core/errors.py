@@ -12,6 +12,10 @@ class Named(Error):
     """An error that already says which file it is about."""
 
 
+class UnknownName(Error):
+    """A typed word that is no input, variable, constant or dtype."""
+
+
 @contextmanager
 def about(subject: object) -> Iterator[None]:
     """Put `subject` before the message of any failure inside that does not name its own."""
@@ -21,6 +25,11 @@ def about(subject: object) -> Iterator[None]:
         raise
     except (Error, OSError) as error:
         raise Named(f"{subject}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def stems_from(error: BaseException | None, kind: type[Error]) -> bool:
+    """Whether a failure is of a kind, or was made from one by adding where it happened."""
+    return error is not None and (isinstance(error, kind) or stems_from(error.__cause__, kind))
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

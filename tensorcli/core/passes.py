@@ -1,8 +1,7 @@
 """A pass is a kernel mapped over tasks. A runner decides where that happens."""
 
 from collections.abc import Callable, Generator, Iterable
-from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -15,11 +14,10 @@ def prepare_thread() -> None:
     np.setbufsize(1024)  # it copies a broadcast operand if rows are shorter than this, which halves its speed
 
 
-@dataclass(frozen=True)
-class Pass(Generic[Result]):
+class Pass(NamedTuple, Generic[Result]):
     kernel: Callable[[Any], Result]
     tasks: Iterable[Any]  # drawn in order on the calling thread, so it may read from a pipe
-    count: int
+    task_count: int
     task_bytes: int  # the most memory that one task takes
     holds_gil: bool = False  # threads would not help; the kernel, tasks and results can be pickled
 

@@ -1,7 +1,6 @@
 """Shapes, the regions cut from them, and grids of regions."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from math import prod
 from typing import TypeAlias
 
@@ -90,13 +89,11 @@ def enclosing_slab(block: Shape, shape: Shape) -> Shape:
     return block[: first + 1] + shape[first + 1 :]
 
 
-@dataclass(frozen=True)
 class Grid:
     """A region cut into blocks. `order` lists the axes from slowest to fastest; row-major by default."""
 
-    region: Region
-    block: Shape
-    order: Axes = ()
+    def __init__(self, region: Region, block: Shape, order: Axes = ()) -> None:
+        self.region, self.block, self.order = region, block, order
 
     def __len__(self) -> int:
         return prod(-(-len(positions) // step) for positions, step in zip(self.region, self.block, strict=True))

@@ -21,7 +21,10 @@ from tensorcli.core.tensor import Array, InMemory, Tensor
 
 # What a task may take beyond the budget. With the interpreter, this stays under the promised 100 MB.
 SLACK_BYTES = 40 << 20
-OVER_BUDGET = "use --memory"
+
+
+class OverBudget(Error):
+    """Work that cannot be split does not fit."""
 
 
 class Workspace:
@@ -56,9 +59,9 @@ class Workspace:
     def require(self, nbytes: float, what: str) -> None:
         """Refuse work that cannot be split and does not fit."""
         if nbytes > self.memory + SLACK_BYTES:
-            raise Error(
+            raise OverBudget(
                 f"{what} needs {size_text(nbytes)} of memory at once and the budget is {size_text(self.memory)}; "
-                f"{OVER_BUDGET} {int(nbytes) // 2**20 + 1}M"
+                f"use --memory {int(nbytes) // 2**20 + 1}M"
             )
 
     def has_room(self, nbytes: int) -> bool:

@@ -12,11 +12,11 @@ from itertools import pairwise
 from typing import Any
 
 from tensorcli.core import dtypes
-from tensorcli.core.errors import Error, Named, about, listing, suggestion
+from tensorcli.core.errors import Error, Named, UnknownName, about, listing, suggestion
 from tensorcli.expr import shaping
 from tensorcli.expr.arguments import as_integer
 from tensorcli.expr.functions import ATTRIBUTES, CONSTANTS, FUNCTIONS, SYNONYMS
-from tensorcli.expr.syntax import MOST_CHARACTERS, Program, ProgramError
+from tensorcli.expr.syntax import MOST_CHARACTERS, Program, ProgramError, UnknownFunction
 from tensorcli.expr.value import Number, Value, as_result, as_value
 from tensorcli.plan.graph import Node
 from tensorcli.plan.planner import Planner
@@ -85,7 +85,7 @@ class Interpreter:
         except Named:
             raise
         except Error as error:
-            raise ProgramError(str(error) + self._program.pointing_at(node)) from None
+            raise ProgramError(str(error) + self._program.pointing_at(node)) from error
 
     @contextmanager
     def _branch(self) -> Iterator[None]:
@@ -193,7 +193,7 @@ class Interpreter:
             raise Error(f"{name} is a function; call it, as {name}(x)")
         known = f"; the names so far are {listing(variables)}" if variables else ""
         hint = suggestion(name, [*variables, *CONSTANTS, *dtypes.NAMES, "True", "False", "None"])
-        raise Error(f"unknown name {name}{hint or f'{known}; name an input with {name}=FILE'}")
+        raise UnknownName(f"unknown name {name}{hint or f'{known}; name an input with {name}=FILE'}")
 
     def _is_module(self, node: ast.expr) -> bool:
         match node:
@@ -254,7 +254,7 @@ class Interpreter:
                 raise Error("only a function's name can be called")
         if not (function := FUNCTIONS.get(SYNONYMS.get(name, name))):
             with self._at(node.func):
-                raise Error(f"unknown function {name}{suggestion(name, [*FUNCTIONS, *SYNONYMS])}")
+                raise UnknownFunction(f"unknown function {name}{suggestion(name, [*FUNCTIONS, *SYNONYMS])}")
         chooses = name == "where" and operands
         args = self._conditional(operands[0], operands[1:]) if chooses else [self._evaluate(arg) for arg in operands]
         keywords = {keyword.arg or "**": self._evaluate(keyword.value) for keyword in node.keywords}

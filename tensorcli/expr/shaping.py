@@ -10,7 +10,6 @@ from tensorcli.core.regions import Shape, checked_shape
 from tensorcli.expr.arguments import as_axes, as_axis, as_integer, as_integers, plain
 from tensorcli.expr.value import Value, as_result, describe
 from tensorcli.plan import graph
-from tensorcli.plan.compress import compress
 from tensorcli.plan.planner import Planner
 
 
@@ -63,6 +62,8 @@ def _expanded(items: tuple[Any, ...], shape: Shape) -> list[Any]:
 
 def masked(planner: Planner, value: Value, items: tuple[Any, ...]) -> Value:
     """An index with a bool mask. The result's length depends on the data, so this runs a pass at once."""
+    from tensorcli.plan.compress import compress
+
     picks = [place for place, item in enumerate(items) if is_mask(item) or type(item) is int]
     if sum(map(is_mask, items)) > 1 or picks[-1] - picks[0] >= len(picks):
         raise Error("use one mask to an index, and apply it in a step of its own: x[0][:, mask]")

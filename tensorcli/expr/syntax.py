@@ -5,7 +5,7 @@ import re
 import unicodedata
 import warnings
 
-from tensorcli.core.errors import Error, Named
+from tensorcli.core.errors import Error, Named, UnknownName
 
 MOST_CHARACTERS = 100_000
 MOST_LEVELS = 100
@@ -21,6 +21,10 @@ C_SPELLINGS = {
 
 class ProgramError(Named):
     """An error that already shows its place in the program."""
+
+
+class UnknownFunction(UnknownName):
+    """No input could make this program right."""
 
 
 class Program:

@@ -1,7 +1,6 @@
 """Reductions, each as a way to reduce one block and a way to merge two results."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from math import prod
 from typing import ClassVar, TypeAlias
 
@@ -43,6 +42,13 @@ def _as_stack(xp: Namespace, block: Array, axes: Axes, in_order: bool) -> tuple[
 class Reducer(ABC):
     in_order: ClassVar[bool] = False  # whether it must see the elements in row-major order
 
+    # Equal reducers make equal nodes. Dataclasses would do this too, and add 2 ms to every start.
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
     @abstractmethod
     def dtypes(self, dtype: DType) -> tuple[DType, ...]:
         """The dtype of each part of the state."""
@@ -73,12 +79,11 @@ class Reducer(ABC):
         return tuple(part.reshape(lengths).transpose(back) for part in self.reduce_stack(xp, stack))
 
 
-@dataclass(frozen=True)
 class Ufunc(Reducer):
     """Fold with a binary ufunc, accumulating in `dtype`."""
 
-    name: str
-    dtype: DType
+    def __init__(self, name: str, dtype: DType) -> None:
+        self.name, self.dtype = name, dtype
 
     def dtypes(self, dtype: DType) -> tuple[DType, ...]:
         return (self.dtype,)
@@ -122,12 +127,11 @@ def _sum_of_squares(xp: Namespace, stack: Array) -> Array:
     return xp.einsum("ijk,ijk->ik", stack, stack)
 
 
-@dataclass(frozen=True)
 class Squares(Ufunc):
     """The sum of squared magnitudes."""
 
-    name: str = "add"
-    dtype: DType = FLOAT64
+    def __init__(self) -> None:
+        super().__init__("add", FLOAT64)
 
     def reduce_stack(self, xp: Namespace, stack: Array) -> State:
         return (_sum_of_squares(xp, stack),)
@@ -136,11 +140,11 @@ class Squares(Ufunc):
         return (xp.square(xp.abs(values.astype(xp.result_type(values, FLOAT64)))) * times,)
 
 
-@dataclass(frozen=True)
 class Moments(Reducer):
     """The count, the mean and the sum of squared deviations, merged by Chan's formula."""
 
-    skip_nan: bool
+    def __init__(self, skip_nan: bool) -> None:
+        self.skip_nan = skip_nan
 
     def dtypes(self, dtype: DType) -> tuple[DType, ...]:
         return FLOAT64, np.result_type(dtype, FLOAT64), FLOAT64
@@ -178,13 +182,13 @@ class Moments(Reducer):
         return count, mean, xp.add.reduceat(squares + counts * steps * steps, starts)
 
 
-@dataclass(frozen=True)
 class Extremum(Reducer):
     """The first largest or smallest value and its row-major index. NaN wins unless it is skipped."""
 
-    largest: bool
-    skip_nan: bool
     in_order = True
+
+    def __init__(self, largest: bool, skip_nan: bool) -> None:
+        self.largest, self.skip_nan = largest, skip_nan
 
     def dtypes(self, dtype: DType) -> tuple[DType, ...]:
         return dtype, INT64

@@ -1,7 +1,6 @@
 """`diff` and `check`: count the elements that fail, and find the ones worth showing."""
 
 from collections.abc import Iterator, Sequence
-from fractions import Fraction
 from math import hypot
 from typing import Any, NamedTuple
 
@@ -92,6 +91,8 @@ def _error(a: Any, b: Any) -> float:
     if not np.isfinite([complex(a), complex(b)]).all():
         return np.inf
     if isinstance(a, int) != isinstance(b, int) and not isinstance(a + b, complex):
+        from fractions import Fraction
+
         return float(abs(Fraction(a) - Fraction(b)))
     return _magnitude(a - b)
 

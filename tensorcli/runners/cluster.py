@@ -53,7 +53,7 @@ class ClusterRunner:
 
     def _map(self, parcel: Parcel, work: Pass[Result]) -> Iterator[Result]:
         in_flight = GROUPS_TO_A_THREAD * self.threads
-        size = max(1, min(MOST_TO_A_GROUP, work.count // in_flight, self._memory // 8 // max(1, work.task_bytes)))
+        size = max(1, min(MOST_TO_A_GROUP, work.task_count // in_flight, self._memory // 8 // max(1, work.task_bytes)))
         # Made by a task, so that Dask can make it again if the only worker that has it dies.
         shared = self._client.submit(Parcel, parcel.pickled, _Opaque(parcel.files), pure=False)
         pending: deque[Any] = deque()

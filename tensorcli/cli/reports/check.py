@@ -8,7 +8,7 @@ from tensorcli.cli.session import Session
 from tensorcli.cli.summary import Report
 from tensorcli.cli.tables import Column, print_table
 from tensorcli.core.dtypes import NotNumeric
-from tensorcli.core.errors import Error, Named, counted, listing
+from tensorcli.core.errors import Error, Named, UnknownName, counted, listing, stems_from
 from tensorcli.expr.interpreter import Interpreter, read_program
 from tensorcli.expr.syntax import Program, ProgramError
 from tensorcli.expr.value import from_tensor
@@ -53,7 +53,7 @@ def _check_file(session: Session, address: str, program: Program, skipped: list[
             names_for_it = {"x": value, session.inputs.member(path, name).nickname: value}
             failures = check(planner, Interpreter(planner, program, names_for_it).result)
         except Error as error:
-            if isinstance(error, ProgramError) and str(error).startswith("unknown"):
+            if stems_from(error, UnknownName):
                 raise  # the same for every tensor
             yield {"address": label, "error": str(error) if str(error).startswith(reader.name) else f"{label}: {error}"}
         else:
