@@ -13,7 +13,16 @@ from tensorcli.cli import instructions
 from tensorcli.core import machine
 
 EXACT = ["", "sort(x) * 2 / 3", "np.nanmedian(abs(x), axis=0)", "x.astype(float32).sum()", "1 if (x > 0) else (2)"]
-INEXACT = ["sort(exp(x))", "x ** 0.5", "(tanh)(x)", "x.log ()", "@program.txt", "(exp # sort\n(x))", "power(x, y)"]
+INEXACT = [
+    "sort(exp(x))",
+    "x ** 0.5",
+    "(tanh)(x)",
+    "x.log ()",
+    "@program.txt",
+    "(exp # sort\n(x))",
+    "power(x, y)",
+    "nanmax(x)",
+]
 
 
 @pytest.mark.parametrize("program", EXACT + INEXACT)
@@ -38,7 +47,7 @@ def test_exact_functions_give_the_same_bits_either_way(cli, rng, dtype):
     values = rng.normal(size=(2, 50, 999))
     np.save("x.npy", (values[0] + 1j * values[1] if "complex" in dtype else values[0]).astype(dtype))
     terms = ["x * x + x / 3", "abs(x)", "sqrt(abs(x)) % 0.3", "sort(x)", "cumsum(x)", "median(abs(x), 1)"]
-    terms += [f"{name}(x, {axis})" for name in ("sum", "mean", "std", "max") for axis in (0, 1)]
+    terms += [f"{name}(x, {axis})" for name in ("sum", "mean", "std", "nansum") for axis in (0, 1)]
     program = "; ".join(f"v{number} = {term}" for number, term in enumerate(terms))
     assert instructions.is_exact(program)
     for name, setting in (("a", {instructions.OPPOSITE: ""}), ("b", {instructions.SETTING: instructions.UP_TO_AVX2})):

@@ -58,7 +58,7 @@ def test_flat_positions(rng, size, density):
 @pytest.mark.seeds(120)
 def test_sort_and_unsort(cli, rng):
     array, axis, source = large_tensor(cli, rng, [*REALS, *NARROW])
-    descending, count, wanted = rng.random() < 0.5, pick(rng, [None, None, 1, 3]), pick(rng, ["v", "i", "vi"])
+    descending, count, wanted = rng.random() < 0.5, pick(rng, [None, None, 1, 3, 40]), pick(rng, ["v", "i", "vi"])
     options = ["--descending"] * descending if count is None else ["--top" if descending else "--bottom", count]
     options += ["-o", "v.npy"] * ("v" in wanted) + ["--indices", "i.npy"] * ("i" in wanted)
     cli("sort", *source, "--axis", axis, *options)

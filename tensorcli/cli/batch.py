@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
 import click
 
@@ -31,6 +32,11 @@ MOST_TO_A_TASK = 32
 MOST_OPEN = 48
 # A task may go to another process, so it names its command.
 BODIES = {command.name: command.body for command in (*operations.COMMANDS, *everyday.COMMANDS)}
+
+
+class Outcome(NamedTuple):
+    report: Report
+    over_budget: bool = False
 
 
 def run(call: Call, settings: Settings, engine: Engine) -> int:
@@ -73,28 +79,27 @@ def _run_all(items: Sequence[Item], settings: Settings, engine: Engine) -> Gener
     tasks = [calls[start : start + size] for start in range(0, len(calls), size)]
     work = Pass(partial(_run_some, own), tasks, len(tasks), 1 if on_cluster else budget, holds_gil=True)
     with closing(engine.progress.run(work)) as results:
-        for call, report in zip(calls, chain.from_iterable(results), strict=True):
-            if report.pop("over budget", False) and budget < memory:  # small only because it is compressed
-                (report,) = _run_some(own._replace(memory=memory), [call])
-                report.pop("over budget", None)
-            yield report
+        for call, outcome in zip(calls, chain.from_iterable(results), strict=True):
+            if outcome.over_budget and budget < memory:  # small only because it is compressed
+                (outcome,) = _run_some(own._replace(memory=memory), [call])
+            yield outcome.report
 
 
-def _run_some(settings: Settings, calls: Sequence[Call]) -> list[Report]:
-    reports: list[Report] = []
+def _run_some(settings: Settings, calls: Sequence[Call]) -> list[Outcome]:
+    outcomes: list[Outcome] = []
     for call in calls:
         try:
             with Engine(call.command, settings) as engine, Session(call, settings, engine) as session:
                 BODIES[call.command](session, **call.arguments)
-            reports.append(session.report())
+            outcomes.append(Outcome(session.report()))
         except click.UsageError as error:
             raise Error(error.message) from None  # it would be the same for every file
         except Exception as error:
             if stems_from(error, UnknownFunction):
                 raise
-            reports.append({"error": describe_failure(error), "over budget": stems_from(error, OverBudget)})
+            outcomes.append(Outcome({"error": describe_failure(error)}, stems_from(error, OverBudget)))
     gc.collect(0)  # a failure's traceback holds its file open
-    return reports
+    return outcomes
 
 
 def _gather(container: str, staged: Iterable[str], settings: Settings, engine: Engine) -> None:

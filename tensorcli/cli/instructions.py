@@ -13,16 +13,17 @@ from tensorcli.core import machine
 
 SETTING, OPPOSITE = "NPY_ENABLE_CPU_FEATURES", "NPY_DISABLE_CPU_FEATURES"
 UP_TO_AVX2 = "X86_V3 SSSE3 SSE41 POPCNT SSE42 AVX F16C FMA3 AVX2"  # as NumPy 2.4 names them, and as 2.3 did
-# These give the same bits either way. Functions such as exp may not, so a program that calls one keeps AVX-512.
+# These give the same bits either way. A program that calls any other keeps AVX-512: exp may round differently
+# without it, and max may pick the other zero.
 EXACT = (
-    r"(nan)?(sort|argsort|median|quantile|percentile|min|max|argmin|argmax|sum|cumsum|mean|var|std)"
+    r"(nan)?(sort|argsort|median|quantile|percentile|argmin|argmax|sum|cumsum|mean|var|std)"
     r"|abs|sqrt|where|minimum|maximum|clip|isnan|isfinite|count_nonzero|take_along_axis|reshape|ravel|transpose"
     r"|astype|(u?int|float)\d+|if|else|and|or|not"
 )
 
 
 def is_exact(program: str) -> bool:
-    """A program in a file cannot be looked at first, as the file may be a pipe."""
+    """The parser needs NumPy, so this goes by the text. A call may hide in @FILE, or behind a comment or line break."""
     calls = re.findall(r"\b(\w+)[\s)]*\(", program)
     return not re.search(r"\*\*|[@#\\]", program) and all(re.fullmatch(EXACT, call) for call in calls)
 
@@ -31,6 +32,6 @@ def load_numpy(program: str) -> None:
     if "numpy" in sys.modules or SETTING in os.environ or OPPOSITE in os.environ:
         return
     if machine.is_zen4() and is_exact(program):
-        os.environ[SETTING] = UP_TO_AVX2
+        os.environ[SETTING] = UP_TO_AVX2  # a local cluster inherits it, and runs the same program
         with warnings.catch_warnings(action="ignore", category=ImportWarning):  # about the names that it lacks
             import_module("numpy")

@@ -93,7 +93,10 @@ def _line(widths: Mapping[Column, int], row: Sequence[Line]) -> Line:
     line, blank = list[Span](), 0
     for (column, width), entry in zip(widths.items(), row, strict=False):
         padding = max(0, width - cells(entry))
-        if entry:
-            line += Span(" " * (blank + padding * column.right)), *entry
-        blank = GAP + (padding * (not column.right) if entry else blank + width)
+        before, after = (padding, 0) if column.right else (0, padding)
+        blank += before
+        if entry:  # blanks are held back until then, so that none ends the line
+            line += Span(" " * blank), *entry
+            blank = 0
+        blank += after + GAP
     return tuple(line)

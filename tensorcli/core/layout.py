@@ -68,13 +68,14 @@ def _unzipped(source: Array) -> Array:
 
 
 def _in_strips(source: Array) -> Array:
-    result, step = np.empty(source.shape, source.dtype), (width := source.shape[-1])
-    if width <= FEW_COLUMNS:
-        step = 1
-    elif abs(source.strides[-1]) > CACHE_LINE_BYTES:  # each column has its own line, which must stay until used up
+    result, width, stride = np.empty(source.shape, source.dtype), source.shape[-1], abs(source.strides[-1])
+    step = 1 if width <= FEW_COLUMNS else width
+    if width > FEW_COLUMNS and stride > CACHE_LINE_BYTES:  # each column has its own line, which must stay until used up
         step = STRIP_WIDTH
-        if source.strides[-1] % ALIASING_BYTES == 0:
-            source, step = (_padded(source), step) if source.ndim == 2 else (source, STRIP_WIDTH // 4)
+        if stride % ALIASING_BYTES == 0 and source.ndim == 2:
+            source = _padded(source)
+        elif stride % ALIASING_BYTES == 0:
+            step //= 4
         step = max(step, width * STRIP_ELEMENTS // source.size)
     for start in range(0, width, step):
         result[..., start : start + step] = source[..., start : start + step]

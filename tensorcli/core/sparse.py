@@ -20,7 +20,7 @@ from tensorcli.core.tensor import Array, Tensor
 INDEX_STEP = 1 << 16
 LANDMARK_STEP = 1 << 12
 # Up to this many entries a row, a running count is cheaper than a search for each row.
-NARROW_ROW = 8
+NARROW_ROW = 16
 
 
 class Entries(NamedTuple):
@@ -81,7 +81,9 @@ class Entries(NamedTuple):
 def count_before(mask: Array, places: Array, trues: Array | None = None) -> Array:
     """How many of `mask` are true before each place. `trues` are their positions, if those are at hand."""
     if len(places) * NARROW_ROW > len(mask):
-        return np.concatenate([[0], np.cumsum(mask)]).take(places, mode="wrap")
+        totals = np.zeros(len(mask) + 1, INT64)
+        totals[1:] = mask
+        return np.cumsum(totals, out=totals).take(places, mode="wrap")
     return np.searchsorted(np.flatnonzero(mask) if trues is None else trues, places)
 
 

@@ -105,7 +105,8 @@ def select(xp: Namespace, condition: Array, chosen: Array, other: Array) -> Arra
     other_bits = other.view(integer)
     if other.ndim == 0 and not other_bits:
         return (chosen.view(integer) * condition).view(chosen.dtype)
-    blend = (chosen.view(integer) ^ other_bits) * condition
+    blend = chosen.view(integer) ^ other_bits
+    blend = xp.multiply(blend, condition, out=blend if blend.shape == condition.shape else None)
     blend ^= other_bits
     return blend.view(chosen.dtype)
 

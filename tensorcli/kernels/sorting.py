@@ -27,12 +27,11 @@ def sort(
     elif 0 < width <= FEW_COLUMNS:
         positions = xp.broadcast_to(xp.arange(width).astype(xp.uint8), lanes.shape)
         moved = _exchanged(xp, order_keys(xp, lanes, descending), [lanes] * values + [positions] * indices, length)
-        in_order, order = moved[0], moved[-1].astype(xp.int64) if indices else None
+        in_order = moved[0] if values else None
+        order = moved[-1].astype(xp.int64) if indices else None
     elif is_sorted(xp, lanes, descending):
-        in_order, order = (
-            lanes[:, :length],
-            xp.broadcast_to(xp.arange(length * indices), (len(lanes), length * indices)),
-        )
+        in_order = lanes[:, :length]
+        order = xp.broadcast_to(xp.arange(length), in_order.shape) if indices else None
     elif lanes.dtype == bool and not indices:
         in_order = _sorted_truths(xp, lanes, descending, length)
     elif length * 16 <= width >= 128:
@@ -40,7 +39,7 @@ def sort(
     elif indices or (dtypes.is_ml(lanes.dtype) and lanes.itemsize == 1):
         order = stable_order(xp, order_keys(xp, lanes, descending))[:, :length]
     else:
-        in_order = _sorted_values(xp, lanes, descending)[:, :length]
+        in_order = _sorted_values(xp, lanes, descending, length)
     if values and in_order is None:
         in_order = gather(xp, lanes, order)
     return (in_order,) * values + (order,) * indices
@@ -62,7 +61,7 @@ def _exchanged(xp: Namespace, keys: Array, blocks: list[Array], length: int) -> 
     tables = [list(block.view(signed(block.itemsize)[0]).T) for block in (keys, *blocks)]
     for left in (left for turn in range(width) for left in range(turn % 2, width - 1, 2)):
         falls = (tables[0][left + 1] < tables[0][left]).view(xp.int8)
-        for columns in tables[width == 2 :]:  # after the only exchange, the keys are not looked at again
+        for columns in tables[1:] if width == 2 else tables:  # after a lone exchange, the keys are not used again
             change = (columns[left] ^ columns[left + 1]) * falls
             columns[left : left + 2] = columns[left] ^ change, columns[left + 1] ^ change
     return [
@@ -160,25 +159,36 @@ def _complex_order(xp: Namespace, lanes: Array, descending: bool) -> Array:
     return gather(xp, by_imaginary, stable_order(xp, gather(xp, order_keys(xp, lanes.real, descending), by_imaginary)))
 
 
-def _sorted_values(xp: Namespace, lanes: Array, descending: bool) -> Array:
+def _sorted_values(xp: Namespace, lanes: Array, descending: bool, length: int) -> Array:
     if dtypes.is_integer(lanes.dtype):
-        return ~_sorted_integers(xp, ~lanes) if descending else _sorted_integers(xp, lanes)
-    integer, negative_zero, nan_key = signed(lanes.itemsize)
+        return ~_sorted_integers(xp, ~lanes)[:, :length] if descending else _sorted_integers(xp, lanes)[:, :length]
     if lanes.itemsize == 2:
         keys = _sorted_integers(xp, order_keys(xp, lanes, descending))
-        values = from_keys(xp, keys, dtype=lanes.dtype, descending=descending)
+        values = from_keys(xp, row_major(xp, keys[:, :length]), dtype=lanes.dtype, descending=descending)
     else:
         values = -lanes if descending else lanes.copy()
         values.sort()
+        values = row_major(xp, values[:, :length])
         if descending:
             xp.negative(values, out=values)
-    # Sorting forgets which zero and which NaN stood where. Each lane has as many as before, so copy them back.
+    # Sorting forgets which zero and which NaN stood where, so they are copied back in order.
+    integer, negative_zero, magnitude = signed(lanes.itemsize)
     bits, sorted_bits = lanes.view(integer), values.view(integer)
-    if bits.min() == negative_zero:
-        sorted_bits[(sorted_bits & nan_key) == 0] = bits[(bits & nan_key) == 0]
-    if is_nan(xp, values[:, -1]).any():
-        sorted_bits[is_nan(xp, values)] = picked(xp, bits, flat_positions(xp, is_nan(xp, lanes)))
+    if bits.min() == negative_zero and (zeros := (sorted_bits & magnitude) == 0).any():
+        _copy_in_order(xp, bits, (bits & magnitude) == 0, sorted_bits, zeros)
+    if is_nan(xp, values[:, -1:]).any():
+        _copy_in_order(xp, bits, is_nan(xp, lanes), sorted_bits, is_nan(xp, values))
     return values
+
+
+def _copy_in_order(xp: Namespace, source: Array, offered: Array, target: Array, wanted: Array) -> None:
+    """In each row, the first of the `offered` elements fill the `wanted` places."""
+    if target.shape != source.shape:
+        needs = count_true(xp, wanted[..., None])
+        rows = flat_positions(xp, needs > 0)
+        source, offered = source[rows], offered[rows]
+        offered &= xp.cumsum(offered, axis=1) <= needs[rows]
+    target[wanted] = picked(xp, source, flat_positions(xp, offered))
 
 
 def check_range(least: int, greatest: int, length: int) -> None:

@@ -103,9 +103,11 @@ def choose_blocking(workspace: Workspace, shape: Shape, needs: Needs, demands: D
         return prod(unit) * needs.weight <= limit and needs.chunks_fit(workspace, tile_around(unit))
 
     def slack(unit: Shape, axis: int) -> float:
-        """How little is lost by halving. An axis that is complete lets a read run on into the next one."""
+        """How little is lost by halving a block along an axis."""
         length = unit[axis] / needs.whole[axis]
-        return length / 4 if unit[axis] == shape[axis] else inf if length <= SHORTENING else length
+        if unit[axis] == shape[axis]:
+            return length / 4  # a complete axis lets a read run on into the next one, so it is spared longer
+        return inf if length <= SHORTENING else length  # so few are only what tops up a read along another axis
 
     unit = preferred = longest([needs.whole, needs.run])
     while not fits(unit) and unit != needs.whole:

@@ -4,7 +4,7 @@ Values of up to 16 bits are counted. Wider ones, if they fit in memory, are spli
 Both ways go by keys, which forget the sign of a zero and the bits of a NaN, so those are picked from the input again.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,12 @@ MOST_THREADS = 8
 # A longer sort would keep a signal waiting.
 MOST_ELEMENTS = 1 << 27
 
-Ties = list[tuple[int, range]]  # the key of the zeros, which is 0, or of NaN; and their ranks
+
+class Tie(NamedTuple):
+    """The ranks of the zeros, or of NaN."""
+
+    of_nan: bool
+    ranks: range
 
 
 def sort(planner: Planner, call: Lanes) -> list[Node] | None:
@@ -45,7 +50,7 @@ def sort(planner: Planner, call: Lanes) -> list[Node] | None:
     )
     if not by_counting and not (can_split and workspace.claim_large(arg.size * call.dtype.itemsize)):
         return None
-    wants_values = len(call.dtypes) > indices
+    wants_values = options.get("values", True)
     if wants_values and not dtypes.is_integer(lane.dtype):
         planner.spool_streams([lane])
     (values, *order), ties = (
@@ -55,13 +60,13 @@ def sort(planner: Planner, call: Lanes) -> list[Node] | None:
     return [graph.reshape(graph.along(part, 0, range(call.length)), call.shape) for part in parts]
 
 
-def _counted(planner: Planner, lane: Node, descending: bool) -> tuple[list[Node], Ties]:
+def _counted(planner: Planner, lane: Node, descending: bool) -> tuple[list[Node], list[Tie]]:
     values, counts = census(planner, lane)
     keys = order_keys(np, values, descending)
     order = np.argsort(keys)
     edges = np.concatenate([[0], np.cumsum(counts[order])])
     distinct = zip(*np.unique(keys[order], return_index=True, return_counts=True), strict=True)
-    ties = [(int(key), range(edges[first], edges[first + count])) for key, first, count in distinct if count > 1]
+    ties = [Tie(key != 0, range(edges[first], edges[first + count])) for key, first, count in distinct if count > 1]
     return [Source(Repeated(values[order], edges))], ties
 
 
@@ -79,7 +84,7 @@ class Repeated(Tensor):
         return np.repeat(self._values[first - 1 : last], np.diff(np.clip(before, 0, len(positions))))
 
 
-def _split(planner: Planner, lane: Node, descending: bool, indices: bool) -> tuple[list[Node], Ties]:
+def _split(planner: Planner, lane: Node, descending: bool, indices: bool) -> tuple[list[Node], list[Tie]]:
     key_type, _, nan_key = signed(lane.dtype.itemsize)
     keys = graph.mapped(order_keys, [lane], key_type, descending=descending)
     packed = Map(_with_positions, (keys,), keys.shape, INT64, (), True) if indices else keys
@@ -91,7 +96,8 @@ def _split(planner: Planner, lane: Node, descending: bool, indices: bool) -> tup
         order = [graph.ufunc("bitwise_and", [keys, graph.constant(2**32 - 1, INT64)], INT64)]
         keys = graph.cast(graph.ufunc("right_shift", [keys, graph.constant(shift, INT64)], INT64), key_type)
     starts = np.searchsorted(array, np.array([0, 1 << shift, nan_key << shift], array.dtype)).tolist()
-    ties = [(0, range(starts[0], starts[1])), (nan_key, range(starts[2], len(array)))] * (lane.dtype.kind == "f")
+    zeros, nans = Tie(False, range(starts[0], starts[1])), Tie(True, range(starts[2], len(array)))
+    ties = [zeros, nans] if lane.dtype.kind == "f" else []
     return [graph.mapped(from_keys, [keys], lane.dtype, dtype=lane.dtype, descending=descending), *order], ties
 
 
@@ -104,7 +110,7 @@ def _sort_in_place(workspace: Workspace, array: Array) -> None:
     threads = workspace.runner.threads
     pieces = [(array, threads * -(-len(array) // (threads * MOST_ELEMENTS)))]
     while pieces:
-        results = workspace.runner.run(Pass(_split_or_sort, pieces, len(pieces), 1))
+        results = workspace.runner.run(Pass(_split_or_sort, pieces, len(pieces), task_bytes=0))  # all in place
         pieces = [piece for halves in results for piece in halves]
 
 
@@ -119,12 +125,12 @@ def _split_or_sort(task: tuple[Array, int]) -> list[tuple[Array, int]]:
     return [(piece[:middle], shares // 2), (piece[middle:], shares - shares // 2)]
 
 
-def _with_ties(planner: Planner, lane: Node, values: Node, ties: Ties) -> Node:
+def _with_ties(planner: Planner, lane: Node, values: Node, ties: list[Tie]) -> Node:
     """`values`, with the elements that tie in the order they came in."""
     pieces, done = list[Node](), 0
-    for key, ranks in ties:
+    for of_nan, ranks in ties:
         if ranks:
-            tied = graph.mapped(is_nan, [lane], BOOL) if key else graph.mapped(_is_zero, [lane], BOOL)
+            tied = graph.mapped(is_nan if of_nan else _is_zero, [lane], BOOL)
             pieces += graph.along(values, 0, range(done, ranks.start)), *compress(planner, tied, [lane])
             done = ranks.stop
     return join(planner, [*pieces, graph.along(values, 0, range(done, values.size))], 0) if pieces else values

@@ -118,13 +118,14 @@ class Planner:
                 stream.spool()
 
     def keep_decoded(self, now: Sequence[Node], later: Iterable[Node], ignoring: Collection[Node] = ()) -> bool:
-        """Decode a chunked input into memory, if it fits there and is read whole both `now` and `later`."""
+        """Decode into memory the chunked inputs that fit there, and are read whole `now` and again `later`."""
         chunked = [source for source in self.sources(now) if source.tensor.chunks and source.size <= now[0].size]
+        any_kept = False
         for source in self.sources(later, ignoring) if chunked else ():
             if source in chunked and self.workspace.has_room(source.size * source.dtype.itemsize):
                 self.replace(source, self.keep([source])[0])
-                return True
-        return False
+                any_kept = True
+        return any_kept
 
     def _round(self, pending: Sequence[Goal], wanted: Sequence[Node]) -> list[Goal]:
         """Run one pass toward the `pending` goals and the `wanted` nodes. Gives the goals that it finished."""

@@ -10,6 +10,7 @@ import numpy as np
 from tensorcli.core.device import Device
 from tensorcli.core.dtypes import DType
 from tensorcli.core.layout import FEW_COLUMNS, row_major
+from tensorcli.core.raw import Raw
 from tensorcli.core.regions import Region, Shape, as_slice, shape_of
 from tensorcli.core.tensor import Array, Namespace, Tensor
 from tensorcli.kernels import elementwise
@@ -110,7 +111,7 @@ class Schedule:
             if index not in self.results:
                 self._released[slot].append(index)
             alike = (nodes[index].shape, nodes[index].dtype) == (nodes[slot].shape, nodes[slot].dtype)
-            if alike and is_ufunc[index] and index not in shared:
+            if alike and (is_ufunc[index] or _is_new_array(nodes[index])) and index not in shared:
                 self._reused[slot] = index
         live = self.most_live = 0
         for released in self._released:
@@ -149,6 +150,13 @@ def _uses(args_of: ArgsOf, use: Use) -> list[Use]:
         case Call():
             return [(arg, _spanning(window, node.axes, arg.shape)) for arg in args]
     return [(arg, _broadcast(window, arg.shape)) for arg in args]
+
+
+def _is_new_array(node: Node) -> bool:
+    """Whether each block of a read or a cast is an array that nothing else has."""
+    if isinstance(node, Source):
+        return isinstance(node.tensor, Raw) and not node.tensor.stream
+    return isinstance(node, Map) and node.kernel is elementwise.cast and node.args[0].dtype.kind not in "bc"
 
 
 def _function_name(node: Node) -> str:

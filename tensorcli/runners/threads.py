@@ -32,7 +32,8 @@ class ThreadRunner:
         np.empty(self._heap_bytes, np.uint8)
 
     def run(self, work: Pass[Result]) -> Generator[Result, None, None]:
-        _use_huge_pages(heap_bytes := self._heap_bytes * (work.task_bytes > 1 << 20))
+        heap_bytes = self._heap_bytes if work.task_bytes > 1 << 20 else 0
+        _use_huge_pages(heap_bytes)
         threads = min(self.threads, work.task_count, self.memory * 3 // 4 // max(1, work.task_bytes))
         if threads <= 1 or (work.holds_gil and work.task_count < FORK_TASKS):
             yield from map(work.kernel, work.tasks)
