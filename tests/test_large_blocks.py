@@ -94,6 +94,12 @@ def test_one_long_lane(cli, rng):
         assert_same(load("v.npy"), array[order], bits=not is_ml(array.dtype))
 
 
+def test_a_sum_over_a_sorted_lane_does_not_depend_on_threads(cli, rng):
+    np.save("x.npy", rng.normal(size=150_001))
+    sums = {cli("eval", "sum(sort(x))", "x.npy", "--memory", "8M", "--threads", count).out for count in (1, 2, 5, 32)}
+    assert len(sums) == 1
+
+
 @pytest.mark.parametrize("repeated", [0, 7])
 def test_a_repeated_index_in_a_long_lane_is_found_whatever_its_value(cli, rng, repeated):
     values, order = np.full(70_000, 5, "int16"), rng.permutation(70_000)

@@ -24,8 +24,6 @@ from tensorcli.plan.graph import Lanes, Map, Node, Source
 from tensorcli.plan.join import join
 from tensorcli.plan.planner import Goal, Planner
 
-# The first split runs on one thread. With more threads than this, the external sort is as fast.
-MOST_THREADS = 8
 # A longer sort would keep a signal waiting.
 MOST_ELEMENTS = 1 << 27
 
@@ -45,9 +43,8 @@ def sort(planner: Planner, call: Lanes) -> list[Node] | None:
         return None
     lane, descending, indices = graph.reshape(arg, (arg.size,)), options["descending"], options["indices"]
     by_counting = lane.dtype.itemsize <= 2 and not indices
-    can_split = workspace.runner.threads <= MOST_THREADS and (
-        not indices or (arg.dtype.itemsize == 4 and arg.size <= 2**32)
-    )
+    # The threads have no say in the choice: it shapes the blocks of later steps, and so how their sums round.
+    can_split = not indices or (arg.dtype.itemsize == 4 and arg.size <= 2**32)
     if not by_counting and not (can_split and workspace.claim_large(arg.size * call.dtype.itemsize)):
         return None
     wants_values = options.get("values", True)
