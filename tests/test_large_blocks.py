@@ -1,5 +1,7 @@
 """Kernels choose their loops by a block's size and layout. These tensors are large enough to reach them all."""
 
+from pathlib import Path
+
 import h5py
 import ml_dtypes
 import numpy as np
@@ -8,6 +10,7 @@ from scipy import sparse
 from support import DTYPES, REALS, assert_same, is_ml, load, pick, portable, random_tensor, store
 from test_info import assert_statistics, tensors
 
+from tensorcli.core.files import File
 from tensorcli.core.layout import row_major
 from tensorcli.formats.hdf5 import codec
 from tensorcli.kernels.nonzero import flat_positions
@@ -167,6 +170,28 @@ def test_a_compressed_input_that_fits_is_inflated_once(cli, rng, monkeypatch):
         cli.result("eval", "softmax(x)", "x.h5", "--memory", "64M"), (e := np.exp(array)) / e.sum()
     )
     assert len(decoded) == 40
+
+
+@pytest.mark.parametrize("piped", [False, True])
+def test_an_input_across_its_output_is_read_once_and_written_in_order(cli, rng, monkeypatch, elements_read, piped):
+    np.save("x.npy", array := rng.integers(0, 99, (1500, 1400), "uint8").T)
+    offsets, write = [], File.write
+    monkeypatch.setattr(File, "write", lambda file, data, at: offsets.append(at) or write(file, data, at))
+    source, stdin = ("-", Path("x.npy").read_bytes()) if piped else ("x.npy", b"")
+    result = cli.result("eval", "x // 2", source, "--memory", "16M", "--threads", 1, stdin=stdin)
+    assert_same(result, array // 2)
+    assert sum(elements_read.values()) == array.size
+    assert len(offsets) < 100
+
+
+@pytest.mark.parametrize("program", ["x - max(x, 1, keepdims=True)", "sort(x, 1)"])
+def test_lanes_between_two_storage_orders_do_not_multiply_reads(cli, rng, monkeypatch, program):
+    np.save("x.npy", array := rng.random((30, 4000, 30), "float32").T)
+    sizes, read = [], File.read_into
+    monkeypatch.setattr(File, "read_into", lambda file, into, at: sizes.append(len(into)) or read(file, into, at))
+    result = cli.result("eval", program, "x.npy", "--memory", "16M")
+    assert_same(result, np.sort(array, 1) if "sort" in program else array - array.max(1, keepdims=True))
+    assert sum(sizes) < 6 * array.nbytes
 
 
 def test_sparse_rows_longer_than_the_budget(cli, rng):

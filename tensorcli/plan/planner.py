@@ -5,25 +5,28 @@ from collections.abc import Collection, Generator, Iterable, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import compress
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorcli.core.passes import Result
 from tensorcli.core.regions import Shape
-from tensorcli.core.sparse import Scattered
+from tensorcli.core.sparse import Scattered, Sparse
 from tensorcli.core.tensor import Array, InMemory, Sink
 from tensorcli.core.workspace import Workspace
 from tensorcli.plan import graph
 from tensorcli.plan.graph import Lanes, Node, Reduce, Reshape, Source, walk
 from tensorcli.plan.jobs import Fold, Job, Write, compute_all, visit_all
-from tensorcli.plan.needs import Demands, Needs, choose_blocking, combined, no_needs, run_shape
+from tensorcli.plan.needs import Demands, Needs, choose_blocking, combined, longest, no_needs, run_shape
 from tensorcli.plan.schedule import Schedule
 from tensorcli.plan.survey import Survey
 from tensorcli.plan.sweep import Visit, make_pass, spool_unless_in_order
 
 # Writes to memory can be this much shorter than those to a file.
 MEMORY_SHORTENING = 512
+# If reads and writes of a useful length take a block of more than so many tiles, a copy in memory is cheaper.
+CROSSING_TILES = 4
 
 
 class Goal(NamedTuple):
@@ -120,12 +123,17 @@ class Planner:
     def keep_decoded(self, now: Sequence[Node], later: Iterable[Node], ignoring: Collection[Node] = ()) -> bool:
         """Decode into memory the chunked inputs that fit there, and are read whole `now` and again `later`."""
         chunked = [source for source in self.sources(now) if source.tensor.chunks and source.size <= now[0].size]
-        any_kept = False
-        for source in self.sources(later, ignoring) if chunked else ():
-            if source in chunked and self.workspace.has_room(source.size * source.dtype.itemsize):
+        return bool(chunked) and self._hold([source for source in self.sources(later, ignoring) if source in chunked])
+
+    def _hold(self, sources: Sequence[Source]) -> bool:
+        """Copy into memory those that fit there. Whether any did."""
+        any_held = False
+        for source in sources:
+            if not isinstance(source.tensor, Sparse) and self.workspace.has_room(source.size * source.dtype.itemsize):
+                self.spool_streams([source])  # another node may read the same pipe
                 self.replace(source, self.keep([source])[0])
-                any_kept = True
-        return any_kept
+                any_held = True
+        return any_held
 
     def _round(self, pending: Sequence[Goal], wanted: Sequence[Node]) -> list[Goal]:
         """Run one pass toward the `pending` goals and the `wanted` nodes. Gives the goals that it finished."""
@@ -148,18 +156,21 @@ class Planner:
         kept = [goal.node for goal in group if not goal.sinks]
         later = [*(goal.node for goal in pending if goal not in group), *wanted]
         self._spool_if_needed_again([goal.visited for goal in group], later, ignoring=kept)
-        if self.keep_decoded([goal.visited for goal in group], later, kept) or self._turn_crossing_lanes(group, survey):
+        if self.keep_decoded([goal.visited for goal in group], later, kept):
+            return []
+        if self._turn_crossing_lanes(group, survey) or self._hold_crossing_inputs(group, survey):
             return []
         self._run(group)
         return group
 
     def _turn_crossing_lanes(self, group: Sequence[Goal], survey: Survey) -> bool:
-        """Whole lanes that lie across their output would be written in crumbs, so they get a pass of their own."""
+        """Whole lanes that lie across their output would be moved in crumbs, so they get a pass of their own."""
         workspace, nodes = self.workspace, [self.resolve(goal.node) for goal in group if not goal.folds]
         if not nodes:
             return False
         needs = combined(survey.needs[node] for node in nodes)
-        needs = needs._replace(run=run_shape(workspace, nodes[0].shape, min(node.dtype.itemsize for node in nodes)))
+        written = run_shape(workspace, nodes[0].shape, min(node.dtype.itemsize for node in nodes))
+        needs = needs._replace(run=longest([needs.run, written]))
         order = sorted(range(len(needs.whole)), key=lambda axis: needs.whole[axis] > 1)
         if order == sorted(order) or not needs.crumbles(workspace):
             return False
@@ -171,6 +182,18 @@ class Planner:
         for node, kept in zip(nodes, self.keep([graph.transpose(node, order) for node in nodes]), strict=True):
             self.replace(node, graph.untranspose(kept, order))
         return True
+
+    def _hold_crossing_inputs(self, group: Sequence[Goal], survey: Survey) -> bool:
+        """An input that lies across an output file makes short reads and writes, unless it is in memory."""
+        workspace = self.workspace
+        nodes = [self.resolve(node) for node, sinks in group if not all(isinstance(sink, InMemory) for sink in sinks)]
+        for node in nodes:
+            needs = survey.needs[node]
+            run = longest([needs.run, run_shape(workspace, node.shape, node.dtype.itemsize)])
+            if prod(run) * needs.weight > CROSSING_TILES * workspace.tile_bytes and prod(needs.run) > 1:
+                read_whole = (source for source in self.sources([node]) if source.size == node.size)
+                return self._hold([source for source in read_whole if source.tensor.order and not source.tensor.chunks])
+        return False
 
     def _outermost_reductions(self, root: Node) -> list[Node]:
         def shrinks(node: Node) -> bool:
