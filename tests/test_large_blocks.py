@@ -10,6 +10,7 @@ from scipy import sparse
 from support import DTYPES, REALS, assert_same, is_ml, load, pick, portable, random_tensor, store
 from test_info import assert_statistics, tensors
 
+from tensorcli.core import raw
 from tensorcli.core.files import File
 from tensorcli.core.layout import row_major
 from tensorcli.formats.hdf5 import codec
@@ -192,6 +193,24 @@ def test_lanes_between_two_storage_orders_do_not_multiply_reads(cli, rng, monkey
     result = cli.result("eval", program, "x.npy", "--memory", "16M")
     assert_same(result, np.sort(array, 1) if "sort" in program else array - array.max(1, keepdims=True))
     assert sum(sizes) < 6 * array.nbytes
+
+
+@pytest.mark.parametrize(
+    ("program", "shape", "order"),
+    [("sort(x, 0)[:2]", (3000, 300), "C"), ("cumsum(x, 0)", (200_000, 4), "F"), ("median(x, 1)", (162, 300, 19), "F")],
+)
+def test_awkward_layouts_take_few_calls(cli, rng, monkeypatch, program, shape, order):
+    np.save("x.npy", x := rng.integers(0, 99, shape).astype("float32", order=order))
+    sizes, read, write = [], File.read_into, File.write
+    monkeypatch.setattr(File, "read_into", lambda file, into, at: sizes.append(len(into)) or read(file, into, at))
+    monkeypatch.setattr(File, "write", lambda file, data, at: sizes.append(len(data)) or write(file, data, at))
+    monkeypatch.setattr(raw, "GAP_BYTES", raw.GAP_BYTES // 32)  # as this budget shrinks the blocks
+    is_top = "sort" in program
+    command = ["sort", "--axis", 0, "--bottom", 2] if is_top else ["eval", program]
+    result = cli.result(*command, "x.npy", "--memory", "8M")
+    np.testing.assert_allclose(result, eval(program, vars(np) | {"x": x}), 1e-6)
+    assert len(sizes) < x.size / 30
+    assert sum(sizes) < (2 if is_top else 8) * x.nbytes
 
 
 def test_sparse_rows_longer_than_the_budget(cli, rng):

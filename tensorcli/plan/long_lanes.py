@@ -14,7 +14,7 @@ from tensorcli.kernels import sorting
 from tensorcli.kernels.elementwise import is_nonzero
 from tensorcli.plan import graph, merge
 from tensorcli.plan.graph import Lanes, Node, Source
-from tensorcli.plan.needs import Demands
+from tensorcli.plan.needs import Demands, run_shape
 from tensorcli.plan.schedule import along_lanes
 from tensorcli.plan.survey import Survey
 from tensorcli.plan.sweep import Blocks, Visit
@@ -186,7 +186,9 @@ def _accumulate(planner: "Planner", call: Lanes, name: str) -> Node:
     store = planner.workspace.store(call.shape, call.dtype)
     kernel = partial(sorting.accumulate, length=0, **dict[str, Any](call.options))
     visit = Visit(list, partial(_running_totals, axis, kernel))
-    for blocks in planner.sweep(call.args, visit, Demands(result_bytes=call.dtype.itemsize, reduced=(axis,))):
+    demands = Demands(result_bytes=call.dtype.itemsize, reduced=(axis,))
+    run = run_shape(planner.workspace, call.shape, call.dtype.itemsize)
+    for blocks in planner.sweep(call.args, visit, demands, run=run):
         for region, totals in blocks:
             lanes = region[:axis] + region[axis + 1 :]
             if region[axis].start:

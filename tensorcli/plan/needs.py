@@ -107,7 +107,8 @@ def choose_blocking(workspace: Workspace, shape: Shape, needs: Needs, demands: D
         length = unit[axis] / needs.whole[axis]
         if unit[axis] == shape[axis]:
             return length / 4  # a complete axis lets a read run on into the next one, so it is spared longer
-        return inf if length <= SHORTENING else length  # so few are only what tops up a read along another axis
+        tops_up = preferred[axis] <= SHORTENING * needs.whole[axis]  # so few only lengthen a read along another axis
+        return inf if tops_up else length
 
     unit = preferred = longest([needs.whole, needs.run])
     while not fits(unit) and unit != needs.whole:

@@ -83,13 +83,15 @@ class Planner:
         return [result.array for result in results]
 
     def sweep(
-        self, nodes: Sequence[Node], visit: Visit[Result], demands: Demands, whole: Shape = ()
+        self, nodes: Sequence[Node], visit: Visit[Result], demands: Demands, whole: Shape = (), run: Shape = ()
     ) -> Generator[Result, None, None]:
-        """Visit the blocks of nodes of one shape. The blocks are at least `whole`."""
+        """Visit the blocks of nodes of one shape. The blocks are at least `whole` and, if they can be, `run`."""
         if nodes[0].size:
             self.prepare(nodes)
             least = no_needs(nodes[0].shape, 1)
-            yield from self._pass(nodes, visit, demands, least._replace(whole=whole or least.whole))
+            yield from self._pass(
+                nodes, visit, demands, least._replace(whole=whole or least.whole, run=run or least.run)
+            )
 
     def prepare(self, nodes: Sequence[Node]) -> Survey:
         """Run the passes that `nodes` wait for."""
@@ -160,7 +162,7 @@ class Planner:
             return []
         if self._turn_crossing_lanes(group, survey) or self._hold_crossing_inputs(group, survey):
             return []
-        self._run(group)
+        self._run(group, survey)
         return group
 
     def _turn_crossing_lanes(self, group: Sequence[Goal], survey: Survey) -> bool:
@@ -177,7 +179,7 @@ class Planner:
         self.spool_streams(nodes)
         calls = [node for node in walk(nodes, self.args_of) if isinstance(node, Lanes | Reduce)]
         if all(isinstance(call, Reduce) for call in calls):
-            self._run([Goal(calls[0])])
+            self._run([Goal(calls[0])], survey)
             return True
         for node, kept in zip(nodes, self.keep([graph.transpose(node, order) for node in nodes]), strict=True):
             self.replace(node, graph.untranspose(kept, order))
@@ -188,9 +190,9 @@ class Planner:
         workspace = self.workspace
         nodes = [self.resolve(node) for node, sinks in group if not all(isinstance(sink, InMemory) for sink in sinks)]
         for node in nodes:
-            needs = survey.needs[node]
-            run = longest([needs.run, run_shape(workspace, node.shape, node.dtype.itemsize)])
-            if prod(run) * needs.weight > CROSSING_TILES * workspace.tile_bytes and prod(needs.run) > 1:
+            needs, written = survey.needs[node], run_shape(workspace, node.shape, node.dtype.itemsize)
+            both = needs._replace(run=longest([needs.run, written]))
+            if prod(both.run) > 2 * prod(written) and both.run_bytes > CROSSING_TILES * workspace.tile_bytes:
                 read_whole = (source for source in self.sources([node]) if source.size == node.size)
                 return self._hold([source for source in read_whole if source.tensor.order and not source.tensor.chunks])
         return False
@@ -225,7 +227,7 @@ class Planner:
         calls = [goal.node for goal in group if isinstance(goal.node, Reduce)]
         return Demands(bool(in_order), sum(in_order), max(calls, key=lambda call: call.size).axes if calls else ())
 
-    def _run(self, group: Sequence[Goal]) -> None:
+    def _run(self, group: Sequence[Goal], survey: Survey) -> None:
         workspace, nodes = self.workspace, [goal.visited for goal in group]
         jobs: list[Job] = []
         computed: dict[Node, Node] = {}
@@ -239,7 +241,9 @@ class Planner:
             jobs.append(Fold(node, sinks) if isinstance(node, Reduce) else Write(sinks))
             if not isinstance(node, Reduce):
                 in_memory = all(isinstance(sink, InMemory) for sink in sinks)
-                written.append(node.dtype.itemsize * (MEMORY_SHORTENING if in_memory else 1))
+                # A result that is far smaller than its input can afford shorter writes.
+                weight = max(node.dtype.itemsize, int(survey.needs[self.resolve(node)].weight) // 16)
+                written.append(weight * (MEMORY_SHORTENING if in_memory else 1))
         if self._open_bytes(group, ordered=True) > workspace.chunk_bytes:
             self.spool_streams(nodes)
         least = no_needs(nodes[0].shape, 1)

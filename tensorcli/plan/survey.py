@@ -126,5 +126,8 @@ class Survey:
         else:
             assert isinstance(call, Lanes)
             long = needs.whole_bytes > workspace.lane_bytes
-            fits = not long and not needs.crumbles(workspace)
+            # It is the input's lanes that are read, and they may be longer than the result's, as in a top-k.
+            length = max(call.length, self.args_of(call)[0].shape[call.axis])
+            read = needs.scaled(call.length / length)._replace(whole=replaced(needs.whole, call.axes, length))
+            fits = not long and not read.crumbles(workspace)
         return call in self._fused or (fits and needs.chunks_fit(workspace, needs.whole))
