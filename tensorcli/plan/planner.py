@@ -242,7 +242,7 @@ class Planner:
             if not isinstance(node, Reduce):
                 in_memory = all(isinstance(sink, InMemory) for sink in sinks)
                 # A result that is far smaller than its input can afford shorter writes.
-                weight = max(node.dtype.itemsize, int(survey.needs[self.resolve(node)].weight) // 16)
+                weight = max(node.dtype.itemsize, int(survey.needs[self.resolve(node)].weight) // 4)
                 written.append(weight * (MEMORY_SHORTENING if in_memory else 1))
         if self._open_bytes(group, ordered=True) > workspace.chunk_bytes:
             self.spool_streams(nodes)
