@@ -94,13 +94,11 @@ class Ufunc(Reducer):
             return (count_true(xp, stack).astype(dtype),)
         if self.name == "add" and stack.dtype.kind in "iu" and length << 8 * stack.itemsize < 1 << 31:
             dtype = INT32
-        if xp is not np or not stack.size or dtype.kind == "c":
-            folded = function.reduce(stack, axis=1, dtype=dtype)
-        elif self.name == "add" and dtype.kind == "f" and stack.dtype != FLOAT32:
-            folded = function.reduce(stack, axis=1, dtype=dtype)  # pairwise, as there are no bits to spare
-        elif self.name == "add" and (inner == 1 or stack.dtype.kind == "f"):
+        must_be_pairwise = self.name == "add" and dtype.kind == "f" and stack.dtype != FLOAT32  # no bits to spare
+        has_choice = xp is np and stack.size and dtype.kind != "c" and not must_be_pairwise
+        if has_choice and self.name == "add" and (inner == 1 or stack.dtype.kind == "f"):
             folded = np.einsum("ijk->ik", stack, dtype=dtype, casting="unsafe")
-        elif inner == 1:  # this spends less on each lane than `reduce` does
+        elif has_choice and inner == 1:  # this spends less on each lane than `reduce` does
             folded = function.reduceat(stack.reshape(-1), np.arange(0, outer * length, length), dtype=dtype)
         else:
             folded = function.reduce(stack, axis=1, dtype=dtype)
@@ -153,10 +151,8 @@ class Moments(Reducer):
         count = xp.full((stack.shape[0], stack.shape[2]), float(stack.shape[1]))
         counted = ~nan if self.skip_nan and (nan := xp.isnan(stack)).any() else None
         if counted is not None:
-            count, stack = (
-                count_true(xp, counted).astype(FLOAT64),
-                select(xp, counted, stack, xp.zeros((), stack.dtype)),
-            )
+            count = count_true(xp, counted).astype(FLOAT64)
+            stack = select(xp, counted, stack, xp.zeros((), stack.dtype))
         deviations = stack.astype(self.dtypes(stack.dtype)[1], order="C")
         mean = deviations.sum(axis=1) / xp.maximum(count, 1)
         deviations -= mean[:, None]
