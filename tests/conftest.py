@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import strict_cupy
 from support import load
 
 from tensorcli.cli.main import run
@@ -106,6 +108,14 @@ def elements_read(monkeypatch):
 
     monkeypatch.setattr(Raw, "read", counting)
     return counts
+
+
+@pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
+def gpu(request, monkeypatch):
+    """What --device cuda finds."""
+    if request.param == "stand-in":
+        for name, module in strict_cupy.modules().items():
+            monkeypatch.setitem(sys.modules, name, module)
 
 
 @pytest.fixture(scope="session")

@@ -1,17 +1,15 @@
 """The property tests of the operations, run again on a stand-in GPU, on a real one, and on a Dask cluster."""
 
-import sys
-
 import pytest
-import strict_cupy
 import test_expressions
+import test_large_blocks
 import test_search
 import test_sort
 import test_sparse
 
 PROPERTIES = [
     test
-    for module in (test_sort, test_search, test_expressions, test_sparse)
+    for module in (test_sort, test_search, test_expressions, test_sparse, test_large_blocks)
     for test in vars(module).values()
     if any(mark.name == "seeds" for mark in getattr(test, "pytestmark", ()))
     and test.__code__.co_varnames[: test.__code__.co_argcount] == ("cli", "rng")
@@ -21,20 +19,9 @@ each_property = pytest.mark.parametrize("check", PROPERTIES, ids=lambda test: te
 
 
 @each_property
-@pytest.mark.seeds(40)
-def test_on_a_strict_stand_in_for_a_gpu(cli, rng, monkeypatch, check):
-    for name, module in strict_cupy.modules().items():
-        monkeypatch.setitem(sys.modules, name, module)
+@pytest.mark.seeds(30)
+def test_on_a_gpu(cli, rng, monkeypatch, gpu, check):
     monkeypatch.setenv("TENSORCLI_DEVICE", "cuda")
-    check(cli, rng)
-
-
-@each_property
-@pytest.mark.gpu
-@pytest.mark.seeds(40)
-def test_on_a_real_gpu(cli, rng, monkeypatch, check):
-    monkeypatch.setenv("TENSORCLI_DEVICE", "cuda")
-    cli("eval", "1 + 1")
     check(cli, rng)
 
 

@@ -6,7 +6,10 @@ from operator import attrgetter
 import numpy as np
 import pytest
 import strict_cupy
-from support import assert_same
+from support import REALS, assert_same
+from test_functions import CALLS, assert_like_numpy
+
+from tensorcli.core import dtypes
 
 
 @pytest.fixture
@@ -41,15 +44,67 @@ def test_each_operation_reaches_the_device_only_when_asked(cli, rng, install, co
     assert strict_cupy.transfers["up"] and strict_cupy.transfers["down"]
 
 
-@pytest.mark.parametrize("real", [False, pytest.param(True, marks=pytest.mark.gpu)])
-def test_subnormals_and_nan_give_the_cpus_indices(cli, install, real):
-    if not real:
-        install()
+def test_subnormals_and_nan_give_the_cpus_indices(cli, gpu):
     np.save("x.npy", x := np.array([[0, 2e-45, -1e-40, 1e-39], [1, np.nan, 2, np.nan]], "float32"))
     options = "x.npy", "--device", "cuda", "--memory", "4K"
     assert_same(cli.result("where", "-e", "x > 0", *options), np.argwhere(x > 0))
     assert_same(cli.result("argmax", "--axis", 1, *options), x.argmax(1))
     assert_same(cli.result("eval", "argsort(x)", *options), x.argsort(kind="stable"))
+
+
+@pytest.mark.parametrize("name", dict(CALLS))
+def test_a_function_agrees_with_numpy(cli, gpu, monkeypatch, name):
+    monkeypatch.setenv("TENSORCLI_DEVICE", "cuda")
+    for arguments in (arguments for called, arguments in CALLS if called == name):
+        assert_like_numpy(cli, f"{name}({arguments})")
+
+
+def edges(dtype):
+    """The values at which two implementations are most likely to part."""
+    if np.dtype(dtype).kind == "f":
+        info = np.finfo(dtype)
+        sizes = [0, info.tiny, 1e-3, 0.5, 1, 1.5, 2, 2.5, 3, 20, 100, 1000, info.max, np.inf, np.nan]
+        return np.array([*sizes, *np.negative(sizes)], dtype)
+    least, greatest = dtypes.limits(np.dtype(dtype))
+    numbers = [least, least + 1, -3, -1, 0, 1, 2, 7, greatest // 2 + 1, greatest - 1, greatest]
+    return np.array([number for number in numbers if least <= number <= greatest], dtype)
+
+
+EXACT = [
+    *(f"a {symbol} b" for symbol in ("+", "-", "*", "/", "<", "==", "&", "^", "and")),
+    *(f"{name}(a, b)" for name in ("minimum", "maximum", "fmin", "fmax", "copysign")),
+    *(f"{name}(a)" for name in ("abs", "negative", "sqrt", "floor", "rint", "signbit", "isfinite", "invert", "bool")),
+    *(f"{name}(a)" for name in ("int8", "uint32", "int64", "uint64", "float16", "float32", "float64")),
+    *(f"{name}(a, 1)" for name in ("max", "nanmin", "argmin", "nanargmax", "any", "count_nonzero", "median")),
+    *("a if a > b else b", "a > 0.5", "a < int64(b)", "uint64(abs(a)) > b", "argsort(a, 0)", "max(maximum(a, b), 0)"),
+]
+ROUNDED = [
+    *(f"{name}(a, b)" for name in ("power", "logaddexp", "logaddexp2", "arctan2", "hypot")),
+    *(f"{name}(a)" for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt", "sigmoid", "degrees")),
+    *(f"{arc}{name}{h}(a)" for arc in ("", "arc") for name in ("sin", "cos", "tan") for h in ("", "h")),
+    *(f"{name}(a, 1)" for name in ("sum", "nanmean", "nanstd", "cumsum", "cumprod", "softmax", "logsumexp")),
+    *("a ** 3", "a ** 0.5", "norm(a, axis=1)"),
+]
+
+
+@pytest.mark.parametrize("program", EXACT + ROUNDED)
+def test_edges_give_what_they_do_on_the_cpu(cli, gpu, monkeypatch, program):
+    monkeypatch.delenv("TENSORCLI_TRACEBACK")
+    for dtype in REALS if program in EXACT else ["uint8", "int64", "float16", "float32", "float64"]:
+        values = edges(dtype)
+        np.save("a.npy", np.broadcast_to(values[:, None], (len(values), len(values))))
+        np.save("b.npy", values)
+        cpu, cuda = (
+            cli.run("eval", program, "a.npy", "b.npy", "-fqo", f"{device}.npy", "--device", device)
+            for device in ("cpu", "cuda")
+        )
+        assert cuda == cpu, dtype
+        if not cpu.status:
+            actual, expected = np.load("cuda.npy"), np.load("cpu.npy")
+            if program in EXACT or expected.dtype.kind != "f":
+                np.testing.assert_array_equal(actual, expected, dtype, strict=True)
+            else:
+                np.testing.assert_allclose(actual, expected, 8 * np.finfo(expected.dtype).eps, err_msg=dtype, strict=True)
 
 
 @pytest.mark.parametrize(
