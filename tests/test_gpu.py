@@ -104,7 +104,9 @@ def test_edges_give_what_they_do_on_the_cpu(cli, gpu, monkeypatch, program):
             if program in EXACT or expected.dtype.kind != "f":
                 np.testing.assert_array_equal(actual, expected, dtype, strict=True)
             else:
-                np.testing.assert_allclose(actual, expected, 8 * np.finfo(expected.dtype).eps, err_msg=dtype, strict=True)
+                np.testing.assert_allclose(
+                    actual, expected, 8 * np.finfo(expected.dtype).eps, err_msg=dtype, strict=True
+                )
 
 
 @pytest.mark.parametrize(

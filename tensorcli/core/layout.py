@@ -36,11 +36,6 @@ def row_major(xp: Namespace, block: Array) -> Array:
     return _in_strips(source).reshape(block.shape)
 
 
-def is_uniform(block: Array) -> bool:
-    """Whether a block is one element, broadcast. Kernels pass such blocks on to say that there is nothing to do."""
-    return block.size > 1 and not any(block.strides)
-
-
 def _fills_an_integer(count: int, itemsize: int) -> bool:
     return count * itemsize in (2, 4, 8) and sys.byteorder == "little"
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorcli.core import dtypes
 from tensorcli.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
-from tensorcli.core.layout import is_uniform, row_major
+from tensorcli.core.layout import row_major
 from tensorcli.core.regions import Axes, Region, Shape
 from tensorcli.core.tensor import Array, Namespace
 from tensorcli.kernels.elementwise import select, widen
@@ -70,9 +70,6 @@ class Reducer(ABC):
 
     def reduce(self, xp: Namespace, block: Array, *, axes: Axes, shape: Shape, region: Region) -> State:
         """Reduce the `region` of a tensor of `shape`, keeping `axes` at length one."""
-        if len(axes) == block.ndim and is_uniform(block) and (self.in_order or block.dtype == bool):
-            one = block[(slice(1),) * block.ndim]
-            return self.repeated(xp, one, xp.asarray(block.size), xp.zeros(one.shape, INT64))
         stack, order = _as_stack(xp, block, axes, self.in_order)
         lengths = [1 if axis in axes else block.shape[axis] for axis in order]
         back = [order.index(axis) for axis in range(block.ndim)]
@@ -190,14 +187,8 @@ class Extremum(Reducer):
         return dtype, INT64
 
     def reduce(self, xp: Namespace, block: Array, *, axes: Axes, shape: Shape, region: Region) -> State:
-        if (
-            block.dtype == bool
-            and self.largest
-            and len(axes) == block.ndim
-            and not is_uniform(block)
-            and not block.any()
-        ):
-            block = xp.broadcast_to(xp.zeros((), bool), block.shape)  # so that it need not be put in order
+        if block.dtype == bool and self.largest and len(axes) == block.ndim and not block.any():
+            block = block[(*[slice(1)] * block.ndim, ...)]  # the first wins, so the rest need not be put in order
         values, local = super().reduce(xp, block, axes=axes, shape=shape, region=region)
         if all(len(region[axis]) == shape[axis] for axis in axes):
             return values, local

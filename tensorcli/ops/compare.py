@@ -1,14 +1,15 @@
 """`diff` and `check`: count the elements that fail, and find the ones worth showing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from math import hypot
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorcli.core import dtypes
-from tensorcli.core.dtypes import BOOL, FLOAT32, INT64
-from tensorcli.core.regions import Shape
+from tensorcli.core.dtypes import FLOAT32, INT64, DType
+from tensorcli.core.regions import Grid, Region, Shape, as_index, grown, whole
 from tensorcli.core.tensor import Array
 from tensorcli.core.workspace import Spool
 from tensorcli.expr.arithmetic import logical_not
@@ -16,9 +17,13 @@ from tensorcli.expr.reductions import count_nonzero, extremum
 from tensorcli.expr.shaping import sliced
 from tensorcli.expr.value import Value, typed
 from tensorcli.kernels import differences
-from tensorcli.plan import graph, sparse
+from tensorcli.kernels.elementwise import cast
+from tensorcli.kernels.reducers import Extremum
+from tensorcli.plan import sparse
 from tensorcli.plan.graph import Node, Source
+from tensorcli.plan.needs import Demands
 from tensorcli.plan.planner import Planner
+from tensorcli.plan.sweep import Blocks, Visit
 
 
 class Failures(NamedTuple):
@@ -40,6 +45,20 @@ class Difference(NamedTuple):
     relative: Extreme | None = None
 
 
+class Peak(NamedTuple):
+    """The greater of two has the larger error or, in a tie, comes first."""
+
+    error: float = 0
+    earliness: int = 0  # the row-major position, negated
+
+
+class Summary(NamedTuple):
+    failed: int = 0
+    first: Peak = Peak()
+    absolute: Peak = Peak()
+    relative: Peak = Peak()
+
+
 def check(planner: Planner, condition: Value) -> Failures:
     if not (size := condition.node.size):
         return Failures(0, 0, None)
@@ -58,27 +77,61 @@ def diff(planner: Planner, a: Value, b: Value, rtol: float, atol: float) -> Diff
     if not a.node.size:
         return Difference(Failures(0, size, None))
     dtype = np.result_type(*(dtypes.widened(value.dtype) for value in (a, b)), FLOAT32)
-    real = np.finfo(dtype).dtype
-    absolute = graph.mapped(differences.absolute, [a.node, b.node], real, dtype=dtype)
-    relative = graph.mapped(differences.relative, [absolute, b.node], real, dtype=dtype)
-    differs = typed(graph.mapped(differences.exceeds, [absolute, b.node], BOOL, dtype=dtype, rtol=rtol, atol=atol))
-    searched = [extremum(True, False, value) for value in (differs, typed(absolute), typed(relative))]
-    count, largest, *places = planner.compute(
-        [count_nonzero(differs).node, searched[1][1].node, *(at.node for at, _ in searched)]
-    )
+    elements = planner.workspace.block_bytes // 4 // dtype.itemsize
+    visit = Visit(partial(_compare_blocks, a.shape, elements, dtype, rtol, atol))
+    summary = _combined(planner.sweep([a.node, b.node], visit, Demands()))
 
-    def found(place: Array) -> tuple[Shape, Any, Any]:
-        own = _coordinates(place, a.shape)
+    def found(peak: Peak) -> tuple[Shape, Any, Any]:
+        own = _coordinates(-peak.earliness, a.shape)
         x, y, *flat = planner.compute([sliced(value, own).node for value in (a, b, positions) if value])
         return _coordinates(flat[0], shape) if flat else own, x[()], y[()]
 
-    if not largest:
+    if not summary.absolute.error:
         return Difference(Failures(0, size, None))
-    first, worst, worst_relative = map(found, places)
-    failures = Failures(int(count), size, first[0] if count else None)
+    worst, worst_relative = found(summary.absolute), found(summary.relative)
+    failures = Failures(summary.failed, size, found(summary.first)[0] if summary.failed else None)
     return Difference(
         failures, Extreme(_error(*worst[1:]), *worst), Extreme(_relative(*worst_relative[1:]), *worst_relative)
     )
+
+
+def _compare_blocks(shape: Shape, elements: int, dtype: DType, rtol: float, atol: float, blocks: Blocks) -> Summary:
+    """Blocks with the same bits need no arithmetic. The others are widened in pieces that stay in the cache."""
+
+    def compared(region: Region, a: Array, b: Array) -> Summary:
+        def peak(errors: Array) -> Peak:
+            axes = tuple(range(len(shape)))
+            error, place = Extremum(True, False).reduce(
+                np, errors.reshape(a.shape), axes=axes, shape=shape, region=region
+            )
+            return Peak(error.item(), -place.item())
+
+        errors = differences.absolute(*np.atleast_1d(a, b), dtype)
+        if not (worst := peak(errors)).error:
+            return Summary()
+        magnitudes = np.abs(cast(np, b, dtype=dtype))
+        worst_relative = peak(differences.relative(errors, magnitudes, worst.error))
+        if worst_relative.error < 0.999 * rtol or worst.error < atol:  # by more than any rounding
+            return Summary(0, Peak(), worst, worst_relative)
+        failed = differences.exceeds(errors, magnitudes, worst.error, rtol, atol)
+        return Summary(int(np.count_nonzero(failed)), peak(failed), worst, worst_relative)
+
+    def pieces() -> Iterator[Summary]:
+        for region, (a, b) in blocks:
+            if not differences.same_bits(a, b):
+                fastest_first = sorted(range(a.ndim), key=lambda axis: abs(a.strides[axis]))
+                step = grown((1,) * a.ndim, a.shape, elements, fastest_first)
+                for piece, own in zip(Grid(region, step), Grid(whole(a.shape), step), strict=True):
+                    yield compared(piece, a[(*as_index(own), ...)], b[(*as_index(own), ...)])
+
+    return _combined(pieces())
+
+
+def _combined(summaries: Iterable[Summary]) -> Summary:
+    total = Summary()
+    for failed, *peaks in summaries:
+        total = Summary(total.failed + failed, *map(max, total[1:], peaks))
+    return total
 
 
 def _coordinates(flat: Array, shape: Shape) -> Shape:
