@@ -8,6 +8,8 @@ import pytest
 from scipy import special
 from support import FLOATS, INTEGERS, assert_same, load, pick, random_limits, random_shape, random_tensor, store
 
+from tensorcli.plan import one_lane
+
 NAMESPACE = vars(np) | {
     "softmax": special.softmax,
     "logsumexp": special.logsumexp,
@@ -208,7 +210,7 @@ def test_passes_over_the_input(cli, rng, elements_read, program, outputs, passes
     np.save("x.npy", array := rng.random((4000, 64), "float32"))
     named = [argument for name in outputs for argument in ("-o", f"{name}={name}.npy")]
     cli("eval", program, "x.npy", *named, "-o", "last.npy", "--memory", "4M")
-    assert elements_read["x.npy"] == passes * array.size
+    assert elements_read["x.npy"] == passes * array.size + one_lane.SAMPLE * (program == "median(x)")
 
 
 def test_a_common_subexpression_is_computed_once(cli, monkeypatch):

@@ -98,6 +98,19 @@ def test_one_long_lane(cli, rng):
         assert_same(load("v.npy"), array[order], bits=not is_ml(array.dtype))
 
 
+@pytest.mark.seeds(40)
+def test_a_long_lane_in_order_or_nearly_so(cli, rng):
+    array, descending = random_tensor(rng, 70_001, pick(rng, REALS)), rng.random() < 0.5
+    array = array[stable_order(array, 0, descending)]
+    if rng.random() < 0.7:  # blocks are a power of two long, so one of these pairs may straddle two
+        at = pick(rng, [100, 2**14, 2**15, 2**16, 70_000])
+        array = np.roll(array, at) if rng.random() < 0.5 else np.insert(array, at, array[0])
+    np.save("x.npy", array)
+    cli("sort", "x.npy", "-o", "v.npy", "--indices", "i.npy", *["--descending"] * descending, "--memory", "1M")
+    assert_same(load("i.npy"), order := stable_order(array, 0, descending))
+    assert_same(load("v.npy"), array[order])
+
+
 def test_a_sum_over_a_sorted_lane_does_not_depend_on_threads(cli, rng):
     np.save("x.npy", rng.normal(size=150_001))
     sums = {cli("eval", "sum(sort(x))", "x.npy", "--memory", "8M", "--threads", count).out for count in (1, 2, 5, 32)}
@@ -211,6 +224,21 @@ def test_awkward_layouts_take_few_calls(cli, rng, monkeypatch, program, shape, o
     np.testing.assert_allclose(result, eval(program, vars(np) | {"x": x}), 1e-6)
     assert len(sizes) < x.size / 30
     assert sum(sizes) < (2 if is_top else 8) * x.nbytes
+
+
+@pytest.mark.parametrize("density", [0.02, 0.9])
+@pytest.mark.parametrize("index", ["int32", "int64"])
+def test_very_many_short_sparse_rows(cli, rng, density, index):
+    dense = rng.integers(1, 9, (700_001, 2), "int8") * (rng.random((700_001, 2)) < density)
+    matrix = sparse.csr_array(dense)
+    members = {"format": b"csr", "shape": dense.shape, "data": matrix.data, "indices": matrix.indices.astype(index)}
+    np.savez("m.npz", indptr=(pointers := matrix.indptr.astype(index)), **members)
+    cli("csr-resize", "m.npz", "--shape", "600000,3", "-o", "r.npz")
+    assert_same(load("r.npz"), np.pad(dense[:600_000], [(0, 0), (0, 1)]))
+    assert_same(cli.result("eval", "sum(x, axis=1)", "m.npz"), dense.sum(1))
+    for at in (2**18, 300_000):
+        np.savez("bad.npz", indptr=np.where(np.arange(len(pointers)) == at, 0, pointers), **members)
+        assert f"indptr[{at}] falls" in cli.fails("csr-resize", "bad.npz", "--shape", "700001,3", "-o", "b.npz")
 
 
 def test_sparse_rows_longer_than_the_budget(cli, rng):

@@ -168,6 +168,8 @@ class Command(click.Command):
         options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
         valued = {name for option in options if not option.is_flag for name in option.opts}
         letters = "".join(name[1] for option in options if option.is_flag for name in option.opts if len(name) == 2)
+        # Before it looks among the short options, click searches for the nearest long one, which takes 2 ms.
+        spelt_out = {option.opts[0]: option.opts[-1] for option in options} if "--" not in args else {}
         awaits_program, is_value, escaped = any(param.name == "program" for param in self.params), False, []
         for arg in args:
             cluster = re.fullmatch(rf"-[{letters}]*(\w)", arg)
@@ -177,7 +179,7 @@ class Command(click.Command):
             )
             if not is_value and not is_option and (awaits_program or arg.startswith(("-[", "-:"))):
                 arg, awaits_program = ESCAPE + arg, False
-            escaped.append(arg)
+            escaped.append(arg if is_value else spelt_out.get(arg, arg))
             is_value = takes_value and not is_value
         return super().parse_args(ctx, escaped)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorcli.cli.options import Settings
 from tensorcli.core import dtypes
-from tensorcli.core.dtypes import INT32, INT64, DType
+from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error, Named, about
 from tensorcli.core.regions import Shape
 from tensorcli.core.sparse import Csr
@@ -156,7 +156,7 @@ class Results:
 
     def _add_sparse(self, output: Output | None, csr: Csr, tally: Tally) -> tuple[DType, int]:
         """Each member is written like any dense tensor. Gives the dtype of the values, and the bytes of all."""
-        index = INT32 if max(prod(csr.shape[:-1]), csr.shape[-1], csr.stored) < 2**31 else INT64
+        index = dtypes.index_for(max(prod(csr.shape[:-1]), csr.shape[-1], csr.stored))
         types = index, index, dtypes.widened(csr.dtype)  # SciPy has no 16-bit or 8-bit floats
         nodes = [graph.cast(Source(tensor), dtype) for (_, tensor), dtype in zip(csr.members, types, strict=True)]
         sinks: list[list[Sink]] = [[], [], []]

@@ -71,6 +71,11 @@ def limits(dtype: DType) -> tuple[int, int]:
     return info.min, info.max
 
 
+def index_for(greatest: int) -> DType:
+    """The narrower of int32 and int64 that holds a position or a count."""
+    return INT32 if greatest < 2**31 else INT64
+
+
 def native(stored: DType) -> DType:
     """The dtype in which elements stored as `stored` are handled. Refuses all but numbers."""
     if is_ml(stored):

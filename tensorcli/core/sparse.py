@@ -54,6 +54,8 @@ class Entries(NamedTuple):
     def between(self, start: int, stop: int) -> "Entries":
         """The rows from `start` up to `stop`, numbered from there."""
         first, last = np.searchsorted(self.rows, [start, stop])
+        if not start and last == len(self.rows):
+            return self
         pointers = self.pointers[first : last + 1]
         inside = slice(pointers[0], pointers[-1])
         return Entries(self.rows[first:last] - start, pointers - pointers[0], self.cols[inside], self.values[inside])
@@ -208,20 +210,25 @@ class Member(NamedTuple):
         if indices.size and (indices.min() < 0 or indices.max() >= limit):
             bad = int(((indices < 0) | (indices >= limit)).argmax())
             raise Error(f"{self.name}[{start + bad}] is {indices[bad]}, outside 0 to {limit - 1}")
-        return indices if indices.dtype.kind == "i" and indices.itemsize >= 4 else indices.astype(INT64)
+        return _as_indices(indices)
 
     def pointers(self, start: int, stop: int, most: int) -> Array:
         """Elements that must rise, to `most` at the highest."""
-        pointers = self.indices(start, stop, most + 1).astype(INT64, copy=False)
-        if (falls := pointers[1:] < pointers[:-1]).any():
-            bad = int(falls.argmax()) + 1
+        pointers = self.read(start, stop)
+        if pointers[0] < 0 or pointers[-1] > most or (pointers[1:] < pointers[:-1]).any():
+            self.indices(start, stop, most + 1)
+            bad = int((pointers[1:] < pointers[:-1]).argmax()) + 1
             raise Error(f"{self.name}[{start + bad}] falls from {pointers[bad - 1]} to {pointers[bad]}")
-        return pointers
+        return _as_indices(pointers)
 
     def require_zeros(self, start: int, stop: int) -> None:
         for first in range(start, stop, INDEX_STEP):
             if (used := np.flatnonzero(self.read(first, min(stop, first + INDEX_STEP)))).size:
                 raise Error(f"{self.name}[{first + used[0]}] is past the last row's end, and is not zero padding")
+
+
+def _as_indices(integers: Array) -> Array:
+    return integers if integers.dtype.kind == "i" and integers.itemsize >= 4 else integers.astype(INT64)
 
 
 def make_random_access(members: Sequence[Member]) -> None:
@@ -245,11 +252,15 @@ class Csr(Sparse):
         self._landmarks: dict[int, Array | None] = {}
 
     def spans(self, rows: range, entries: int) -> Iterator[range]:
-        for start in rows[::INDEX_STEP]:
-            stop = min(rows.stop, start + INDEX_STEP)
-            pointers = self.pointers(range(start, stop))
-            cuts = np.searchsorted(pointers, np.arange(pointers[0] + entries, pointers[-1], entries)) + start
-            yield from (range(*pair) for pair in pairwise(sorted({start, *cuts.tolist(), stop})))
+        step = max(INDEX_STEP, entries // 2)
+        for start in rows[::step]:
+            span = range(start, min(rows.stop, start + step))
+            if len(span) > INDEX_STEP and self.count(span) <= entries:
+                yield span
+                continue
+            pointers = self.pointers(span)
+            cuts = np.searchsorted(pointers, np.arange(int(pointers[0]) + entries, pointers[-1], entries)) + start
+            yield from (range(*pair) for pair in pairwise(sorted({start, *cuts.tolist(), span.stop})))
 
     def portions(self, rows: range, entries: int) -> Iterator[Portion]:
         for portion in super().portions(rows, entries):
@@ -285,7 +296,8 @@ class Csr(Sparse):
         self._checked = True
 
     def count(self, rows: range) -> int:
-        return int(np.ptp(self.pointers(rows)))
+        first, last = (int(self.pointers(range(row, row))[0]) for row in (rows.start, rows.stop))
+        return last - first
 
     def entries(self, rows: range, cols: range | None = None) -> Entries:
         pointers, width = self.pointers(rows), self.shape[-1]
@@ -294,7 +306,7 @@ class Csr(Sparse):
                 pointers = self._narrowed(int(pointers[0]), int(pointers[1]), cols)
             start, stop = int(pointers[0]), int(pointers[-1])
             indices, values = self.members[1].indices(start, stop, width), self.members[2].read(start, stop)
-            entries = Entries(np.arange(rows.start, rows.stop), pointers - start, indices, values)
+            entries = Entries(np.arange(rows.start, rows.stop), pointers - np.int64(start), indices, values)
             if self.canonical:
                 return entries
             disorder = np.zeros(len(indices) + 1, bool)

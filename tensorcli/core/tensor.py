@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from tensorcli.core.dtypes import DType
+from tensorcli.core.dtypes import INT64, DType
 from tensorcli.core.layout import row_major
-from tensorcli.core.regions import Axes, Region, Shape, as_index
+from tensorcli.core.regions import Axes, Region, Shape, as_index, checked_shape
 
 if TYPE_CHECKING:
     from tensorcli.core.files import Stream
@@ -57,6 +57,16 @@ class Tensor(ABC):
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+
+class Positions(Tensor):
+    """0, 1, 2 and so on."""
+
+    def __init__(self, length: int) -> None:
+        self.shape, self.dtype = checked_shape([length]), INT64
+
+    def read(self, region: Region) -> Array:
+        return np.arange(len(region[0]), dtype=INT64) * region[0].step + region[0].start
 
 
 class Sink(ABC):

@@ -4,28 +4,15 @@ from functools import cache
 from math import ceil, isfinite
 from typing import Any
 
-import numpy as np
-
-from tensorcli.core.dtypes import FLOAT64, INT64
+from tensorcli.core.dtypes import FLOAT64
 from tensorcli.core.errors import Error
-from tensorcli.core.regions import Region, checked_shape
-from tensorcli.core.tensor import Array, Tensor
+from tensorcli.core.tensor import Positions
 from tensorcli.expr.arguments import as_axis, as_real
 from tensorcli.expr.casts import astype
 from tensorcli.expr.composite import add, multiply
 from tensorcli.expr.shaping import broadcast_to, sliced
 from tensorcli.expr.value import Value, as_result, typed
 from tensorcli.plan.graph import Source
-
-
-class Positions(Tensor):
-    """0, 1, 2 and so on."""
-
-    def __init__(self, length: int) -> None:
-        self.shape, self.dtype = checked_shape([length]), INT64
-
-    def read(self, region: Region) -> Array:
-        return np.arange(len(region[0]), dtype=INT64) * region[0].step + region[0].start
 
 
 @cache

@@ -29,11 +29,12 @@ def sort(
         moved = _exchanged(xp, order_keys(xp, lanes, descending), [lanes] * values + [positions] * indices, length)
         in_order = moved[0] if values else None
         order = moved[-1].astype(xp.int64) if indices else None
-    elif is_sorted(xp, lanes, descending):
+    elif lanes.size > 256 and is_sorted(xp, lanes, descending):
         in_order = lanes[:, :length]
         order = xp.broadcast_to(xp.arange(length), in_order.shape) if indices else None
-    elif lanes.dtype == bool and not indices:
-        in_order = _sorted_truths(xp, lanes, descending, length)
+    elif lanes.dtype == bool and not (indices and length * 16 <= width >= 128):
+        in_order = _sorted_truths(xp, lanes, descending, length) if values else None
+        order = _order_of_truths(xp, lanes, descending)[:, :length] if indices else None
     elif length * 16 <= width >= 128:
         order = _order_of_least(xp, order_keys(xp, lanes, descending), length)
     elif indices or (dtypes.is_ml(lanes.dtype) and lanes.itemsize == 1):
@@ -71,9 +72,16 @@ def _exchanged(xp: Namespace, keys: Array, blocks: list[Array], length: int) -> 
 
 
 def is_sorted(xp: Namespace, lanes: Array, descending: bool) -> bool:
-    """A sample usually settles it."""
-    all_keys = (order_keys(xp, part, descending) for part in (lanes[:4, :: lanes.shape[1] // 64 + 1], lanes))
-    return lanes.size > 256 and all((keys[:, 1:] >= keys[:, :-1]).all() for keys in all_keys)
+    """A sample usually settles it, and the values themselves do unless they hold NaN."""
+
+    def in_order(rows: Array, falling: bool = False) -> bool:
+        return bool((rows[:, 1:] <= rows[:, :-1] if falling else rows[:, 1:] >= rows[:, :-1]).all())
+
+    if not in_order(order_keys(xp, lanes[:4, :: lanes.shape[1] // 64 + 1], descending)):
+        return False
+    if not dtypes.is_narrow(lanes.dtype) and in_order(lanes, descending):
+        return True
+    return not dtypes.is_integer(lanes.dtype) and in_order(order_keys(xp, lanes, descending))
 
 
 def _suits_radix(xp: Namespace, keys: Array) -> bool:
@@ -92,6 +100,15 @@ def _sorted_truths(xp: Namespace, lanes: Array, descending: bool, length: int) -
     trues = count_true(xp, lanes[..., None])
     ranks = xp.arange(length, dtype=trues.dtype)
     return ranks < trues if descending else ranks >= lanes.shape[1] - trues
+
+
+def _order_of_truths(xp: Namespace, lanes: Array, descending: bool) -> Array:
+    """A row beside its negation has one true for each element, and those come in the stable order."""
+    rows, width = lanes.shape
+    halves = (lanes, ~lanes) if descending else (~lanes, lanes)
+    order = xp.flatnonzero(xp.concatenate(halves, axis=1)).reshape(rows, width)
+    order -= order // width * width
+    return order
 
 
 def stable_order(xp: Namespace, keys: Array) -> Array:

@@ -14,7 +14,7 @@ from tensorcli.expr.value import Value, typed
 from tensorcli.plan import graph, sparse
 from tensorcli.plan.graph import Constant, Map, Node, Source
 from tensorcli.plan.join import join
-from tensorcli.plan.pack import entries_of, pack
+from tensorcli.plan.pack import entries_of, most_entries, pack
 from tensorcli.plan.planner import Planner
 
 
@@ -29,9 +29,8 @@ def packed(planner: Planner, value: Value, keep_zeros: bool = False) -> Csr:
     node = value.checked()
     if isinstance(node, Source) and isinstance(node.tensor, Csr) and node.tensor.canonical:
         return node.tensor
-    return pack(
-        planner.workspace, value.shape, value.dtype, entries_of(planner, node, keep_zeros, then=lambda entries: entries)
-    )
+    pieces = entries_of(planner, node, keep_zeros, then=lambda entries: entries)
+    return pack(planner.workspace, value.shape, value.dtype, pieces, most_entries(planner, node))
 
 
 def stays_sparse(planner: Planner, value: Value) -> bool:
@@ -73,7 +72,7 @@ def resized(planner: Planner, value: Value, shape: Shape) -> tuple[Csr, int]:
             seen += count
             yield entries
 
-    result = pack(planner.workspace, shape, value.dtype, cropped())
+    result = pack(planner.workspace, shape, value.dtype, cropped(), most_entries(planner, value.checked()))
     return result, seen - result.stored
 
 
@@ -105,7 +104,7 @@ class _Restarting(Tensor):
     def read(self, region: Region) -> Array:
         batch, row = divmod(np.arange(region[0].start, region[0].stop, region[0].step), self._rows + 1)
         places = batch * self._rows + row
-        pointers = self._pointers.read((range(places[0], places[-1] + 1),))[places - places[0]]
+        pointers = self._pointers.read((range(places[0], places[-1] + 1),))[places - places[0]].astype(INT64)
         if not self._rows:
             return pointers
         bases = self._pointers.read((range(batch[0] * self._rows, batch[-1] * self._rows + 1, self._rows),))
@@ -133,7 +132,10 @@ def from_members(planner: Planner, shape: Shape, crows: Value, cols: Value, valu
             raise Error(f"crows[{start}] is {first}, and must be 0 as each matrix starts again")
         for row in range(0, rows, INDEX_STEP):
             piece = restarting.pointers(start + row, start + min(rows, row + INDEX_STEP) + 1, cols.node.size - total)
-            pointers.write((range(matrix * rows + row, matrix * rows + row + len(piece) - 1),), piece[:-1] + total)
+            pointers.write(
+                (range(matrix * rows + row, matrix * rows + row + len(piece) - 1),),
+                np.add(piece[:-1], total, dtype=INT64),
+            )
             last = int(piece[-1])
         if len(cols.shape) == 2 and batch > 1 and last != cols.shape[1]:
             raise Error(f"crows[{start + rows}] is {last}, but each row of cols has {cols.shape[1]} entries")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 
-from tensorcli.core.dtypes import INT32, INT64, DType
+from tensorcli.core.dtypes import DType, index_for
 from tensorcli.core.regions import Region, Shape, flat_start
 from tensorcli.core.sparse import Entries
 from tensorcli.core.tensor import Array, Namespace
@@ -19,7 +19,7 @@ from tensorcli.plan.sweep import Visit, without_regions
 
 def compress(planner: Planner, mask: Node, columns: Sequence[Node | None], limit: int | None = None) -> list[Node]:
     """The elements of each column where `mask` is true, in row-major order. None stands for their flat positions."""
-    index = INT32 if mask.size < 2**31 else INT64
+    index = index_for(mask.size)
     spools = [Spool(planner.workspace, column.dtype if column else index) for column in columns]
     nodes, wants_positions = [mask, *filter(None, columns)], [column is None for column in columns]
     form = sparse.form_of(planner, nodes)

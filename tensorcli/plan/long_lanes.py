@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorcli.core.dtypes import INT64
+from tensorcli.core.dtypes import INT64, index_for
+from tensorcli.core.raw import RawFile
 from tensorcli.core.regions import Grid, Region, as_index, replaced, single_lanes, slab, whole
-from tensorcli.core.tensor import Array, InMemory, Namespace, Sink
+from tensorcli.core.tensor import Array, InMemory, Namespace
 from tensorcli.kernels import sorting
 from tensorcli.kernels.elementwise import is_nonzero
 from tensorcli.plan import graph, merge
@@ -52,7 +53,8 @@ def rework(planner: "Planner", call: Lanes, survey: Survey) -> list[Node]:
         parts = parts if call.axis == len(order) - 1 else planner.keep(parts)
     elif call.kernel is sorting.sort:
         parts = sort_in_runs(planner, args[0], None, options["descending"], options["indices"])
-        parts = [graph.along(part, len(order) - 1, range(call.length)) for part in parts[-len(call.dtypes) :]]
+        parts = [*map(graph.cast, parts[-len(call.dtypes) :], call.dtypes)]
+        parts = [graph.along(part, len(order) - 1, range(call.length)) for part in parts]
     else:
         parts = [_scatter(planner, args, call.length) or _unsort(planner, args[0], args[1], call.length)]
     return [graph.untranspose(part, order) for part in parts]
@@ -76,7 +78,7 @@ def _sorted_runs(
     """Sort each `run` elements along `axis` and keep the first `kept`, with their `payload` or else their indices."""
     full_runs, rest = divmod(keys.shape[axis], run)
     shape = replaced(keys.shape, [axis], full_runs * kept + min(rest, kept))
-    dtypes = [keys.dtype, payload.dtype if payload else INT64][: 1 + indices]
+    dtypes = [keys.dtype, payload.dtype if payload else index_for(keys.shape[axis])][: 1 + indices]
     stores = [planner.workspace.store(shape, dtype) for dtype in dtypes]
     visit = Visit(
         partial(_write_runs, stores, axis, run, kept), partial(_sort_runs, axis, run, kept, descending, indices)
@@ -100,18 +102,19 @@ def _sort_runs(
     return runs
 
 
-def _write_runs(stores: Sequence[Sink], axis: int, run: int, kept: int, blocks: Blocks) -> None:
+def _write_runs(stores: Sequence[InMemory | RawFile], axis: int, run: int, kept: int, blocks: Blocks) -> None:
     for region, runs in blocks:
         for number, parts in enumerate(runs, region[axis].start // run):
             places = range(number * kept, number * kept + parts[0].shape[axis])
             for store, part in zip(stores, parts, strict=True):
-                store.write((*region[:axis], places, *region[axis + 1 :]), part)
+                store.write((*region[:axis], places, *region[axis + 1 :]), part.astype(store.dtype, copy=False))
 
 
 def _top(planner: "Planner", call: Lanes, segment: int, descending: bool, indices: bool) -> list[Node]:
     """The first few of a long lane are among the first few of its segments."""
     axis, count, results = call.axis, call.length, [call.args[0].dtype, INT64][: 1 + indices]
     values, *origins = _sorted_runs(planner, call.args[0], None, axis, segment, count, descending, indices)
+    origins = [graph.cast(node, INT64) for node in origins]
     best, *order = graph.lanes(sorting.sort, [values], axis, count, results, descending=descending, indices=indices)
     return [best, *graph.lanes(sorting.take, [*origins, *order], axis, count, [INT64])] if indices else [best]
 

@@ -1,9 +1,13 @@
 """Sort one long lane without an external sort, which would sort every element twice.
 
+A lane that is in order already is left as it is.
 Values of up to 16 bits are counted. Wider ones, if they fit in memory, are split by rank and sorted side by side.
 Both ways go by keys, which forget the sign of a zero and the bits of a NaN, so those are picked from the input again.
 """
 
+from contextlib import closing
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +16,7 @@ from tensorcli.core import dtypes
 from tensorcli.core.dtypes import BOOL, INT64
 from tensorcli.core.passes import Pass
 from tensorcli.core.regions import Region
-from tensorcli.core.tensor import Array, InMemory, Namespace, Tensor
+from tensorcli.core.tensor import Array, InMemory, Namespace, Positions, Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.kernels import sorting
 from tensorcli.kernels.elementwise import is_nonzero
@@ -22,10 +26,14 @@ from tensorcli.plan.compress import compress
 from tensorcli.plan.counting import census
 from tensorcli.plan.graph import Lanes, Map, Node, Source
 from tensorcli.plan.join import join
+from tensorcli.plan.needs import Demands
 from tensorcli.plan.planner import Goal, Planner
+from tensorcli.plan.sweep import Blocks, Visit
 
 # A longer sort would keep a signal waiting.
 MOST_ELEMENTS = 1 << 27
+# So many elements at the start show most lanes to be out of order.
+SAMPLE = 64
 
 
 class Tie(NamedTuple):
@@ -43,11 +51,14 @@ def sort(planner: Planner, call: Lanes) -> list[Node] | None:
         return None
     lane, descending, indices = graph.reshape(arg, (arg.size,)), options["descending"], options["indices"]
     by_counting = lane.dtype.itemsize <= 2 and not indices
+    wants_values = options.get("values", True)
+    if not by_counting and _is_in_order(planner, lane, descending):
+        parts = [lane] * wants_values + [Source(Positions(lane.size))] * indices
+        return [graph.reshape(graph.along(part, 0, range(call.length)), call.shape) for part in parts]
     # The threads have no say in the choice: it shapes the blocks of later steps, and so how their sums round.
     can_split = not indices or (arg.dtype.itemsize == 4 and arg.size <= 2**32)
     if not by_counting and not (can_split and workspace.claim_large(arg.size * call.dtype.itemsize)):
         return None
-    wants_values = options.get("values", True)
     if wants_values and not dtypes.is_integer(lane.dtype):
         planner.spool_streams([lane])
     (values, *order), ties = (
@@ -55,6 +66,25 @@ def sort(planner: Planner, call: Lanes) -> list[Node] | None:
     )
     parts = [_with_ties(planner, lane, values, ties), *order] if wants_values else order
     return [graph.reshape(graph.along(part, 0, range(call.length)), call.shape) for part in parts]
+
+
+def _is_in_order(planner: Planner, lane: Node, descending: bool) -> bool:
+    """Reading stops at the first block that is not. A lane that is dear to read twice is not looked at."""
+    if not isinstance(lane, Source) or lane.tensor.stream or lane.tensor.chunks:
+        return False
+    if not sorting.is_sorted(np, lane.tensor.read((range(min(SAMPLE, lane.size)),))[None], descending):
+        return False
+    edges: list[Array] = []
+    with closing(planner.sweep([lane], Visit(partial(_ends, descending)), Demands(ordered=True))) as tasks:
+        for ends in chain.from_iterable(tasks):
+            if ends is None or not sorting.is_sorted(np, np.array([edges := [*edges[-1:], *ends]]), descending):
+                return False
+    return True
+
+
+def _ends(descending: bool, blocks: Blocks) -> list[Array | None]:
+    """The first and last element of each block that is in order."""
+    return [block[[0, -1]] if sorting.is_sorted(np, block[None], descending) else None for _, (block,) in blocks]
 
 
 def _counted(planner: Planner, lane: Node, descending: bool) -> tuple[list[Node], list[Tie]]:

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from tensorcli.core.dtypes import INT32, INT64, DType
+from tensorcli.core.dtypes import INT64, DType, index_for
 from tensorcli.core.layout import row_major
 from tensorcli.core.passes import Result
 from tensorcli.core.regions import Region, Shape, flat_start
@@ -22,21 +22,23 @@ from tensorcli.plan.planner import Planner
 from tensorcli.plan.sweep import Blocks, Visit
 
 
-def pack(workspace: Workspace, shape: Shape, dtype: DType, pieces: Iterable[Entries]) -> Csr:
-    """A piece may continue the row that the one before it ended in."""
+def pack(workspace: Workspace, shape: Shape, dtype: DType, pieces: Iterable[Entries], most: int) -> Csr:
+    """A piece may continue the row that the one before it ended in. There are at `most` so many entries."""
     height = prod(shape[:-1])
-    pointers = workspace.store((height + 1,), INT64)
-    cols, values = Spool(workspace, INT32 if shape[-1] < 2**31 else INT64), Spool(workspace, dtype)
+    pointers = workspace.store((height + 1,), index := index_for(most))
+    cols, values = Spool(workspace, index_for(shape[-1])), Spool(workspace, dtype)
     written = 0
 
     def write_pointers(stop: int, rows: Array, starts: Array) -> int:
         if len(rows) and rows[-1] - rows[0] < len(rows) and rows[0] <= written < stop:  # no row is left out
-            pointers.write((range(written, stop),), starts[len(rows) - (stop - written) : -1] + cols.length)
+            pointers.write(
+                (range(written, stop),), np.add(starts[len(rows) - (stop - written) : -1], cols.length, dtype=index)
+            )
             return stop
         for first in range(written, stop, INDEX_STEP):
             numbers = range(first, min(stop, first + INDEX_STEP))
             among = np.searchsorted(rows, np.arange(numbers.start, numbers.stop))
-            pointers.write((numbers,), starts[among] + cols.length)
+            pointers.write((numbers,), np.add(starts[among], cols.length, dtype=index))
         return stop
 
     for entries in pieces:
@@ -47,6 +49,11 @@ def pack(workspace: Workspace, shape: Shape, dtype: DType, pieces: Iterable[Entr
     write_pointers(height + 1, np.zeros(0, INT64), np.zeros(1, INT64))
     members = Member("indptr", pointers), Member("indices", cols.tensor()), Member("data", values.tensor())
     return Csr("the result", shape, *members, canonical=True)
+
+
+def most_entries(planner: Planner, node: Node) -> int:
+    form = sparse.form_of(planner, [node])
+    return form.stored.stored if form and not form.fills[0] else node.size
 
 
 def entries_of(planner: Planner, node: Node, keep_zeros: bool, then: Callable[[Entries], Result]) -> Iterator[Result]:
@@ -75,7 +82,7 @@ def _nonzero(full_width: int, xp: Namespace, region: Region, block: Array) -> tu
     else:
         pointers = xp.zeros(block.size // width + 1, xp.int64)
         pointers[1:] = xp.cumsum(count_true(xp, row_major(xp, stored.reshape(-1, width).T)[None])[0].astype(xp.int64))
-    cols = positions.astype(xp.int32 if full_width < 2**31 else xp.int64)
+    cols = positions.astype(index_for(full_width))
     cols -= cols // width * width - region[-1].start
     return pointers, cols, picked(xp, block, positions)
 
