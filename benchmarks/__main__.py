@@ -23,6 +23,7 @@ def main():
     parser.add_argument("--repeat", type=int, default=5, help="runs of each contender; slow ones get fewer")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--memory", metavar="SIZE", help="tensorcli's budget, to see that its peak stays within it")
+    parser.add_argument("--profile", action="store_true", help="add a column on where tensorcli's time goes")
     parser.add_argument("--folder", type=Path, help="keep the inputs here for the next run")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
@@ -30,12 +31,12 @@ def main():
 
     with ExitStack() as stack:
         folder = options.folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tensorcli-bench-")))
-        bench = Bench(folder.absolute(), options.seed, options.repeat, options.device, options.memory)
+        bench = Bench(folder.absolute(), options.seed, options.repeat, options.device, options.memory, options.profile)
         print(report.machine(), flush=True)
         all_right = True
         for suite in options.suites or ["core"]:
             jobs = [job for job in SUITES[suite](options, stack) if re.search(options.only, job.name)]
-            print(report.heading(suite), flush=True)
+            print(report.heading(suite, options.profile), flush=True)
             rows = []
             for number, job in enumerate(jobs, 1):
                 rows.append(bench.run(job))

@@ -1,5 +1,6 @@
 """Run a job's contenders in turn. This imports no NumPy: a child's peak memory starts at its parent's."""
 
+import json
 import os
 import re
 import shlex
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import time
 import zlib
+from collections import Counter
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -71,6 +73,7 @@ class Row(NamedTuple):
     seconds: dict[str, float]
     peak_bytes: dict[str, int]
     wrong: list[str]  # the peers whose answers differ from ours
+    shares: dict[str, float]  # of our seconds, by kind of work
 
     @property
     def rivals(self):
@@ -90,7 +93,8 @@ class Row(NamedTuple):
 
 
 class Bench:
-    def __init__(self, folder, seed, repeat, device, memory):
+    def __init__(self, folder, seed, repeat, device, memory, profile):
+        self.profile = profile
         self.inputs, self.runs, self.seed, self.repeat = folder / "inputs", folder / "runs", seed, repeat
         self.inputs.mkdir(parents=True, exist_ok=True)
         unusual = ("TENSORCLI_", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
@@ -127,7 +131,17 @@ class Bench:
                 if len(own := times.get(name, [])) < self.repeat and sum(own) < PATIENCE_SECONDS:
                     measure(name)
                     shutil.rmtree(self.runs)
-        return Row(job, {name: median(own) for name, own in times.items()}, peaks, wrong)
+        seconds = {name: median(own) for name, own in times.items()}
+        return Row(job, seconds, peaks, wrong, self._shares(job, inputs, seconds[OURS]) if self.profile else {})
+
+    def _shares(self, job, inputs, seconds):
+        """Starting takes as long on any number of threads. The rest is divided as it is on one."""
+        folder = self._fresh_folder(OURS, inputs)
+        self._time(f'tensorcli() {{ python {shlex.quote(str(HERE / "shares.py"))} "$@"; }}; {job.command}', folder)
+        runs = [Counter(json.loads(line)) for line in (folder / "shares.jsonl").read_text().splitlines()]
+        shutil.rmtree(self.runs)
+        start, work = min(1, *(run.pop("start") / seconds for run in runs)), sum(runs, Counter())
+        return {"start": start} | {name: (1 - start) * own / work.total() for name, own in work.most_common()}
 
     def discard_inputs(self, unless_used_by):
         needed = {self._home(name, script) for job in unless_used_by for name, script in job.inputs.items()}

@@ -21,12 +21,12 @@ def machine():
     return f"{cores} cores of {processor[1] if processor else platform.machine()}; {', '.join(versions)}"
 
 
-def heading(suite):
+def heading(suite, profiled):
     return f"""
 ### {suite}
 
-| Job | tensorcli, s | Fastest peer, s | Ratio | Floor, s | Peak MB | Peer's MB |
-|---|--:|--:|--:|--:|--:|--:|"""
+| Job | tensorcli, s | Fastest peer, s | Ratio | Floor, s | Peak MB | Peer's MB |{" Share of the time, % |" * profiled}
+|---|--:|--:|--:|--:|--:|--:|{"---|" * profiled}"""
 
 
 def line(row, rows):
@@ -40,6 +40,8 @@ def line(row, rows):
         f"{seconds[FLOOR]:.3f}",
         *(f"{row.peak_bytes[name] / 1e6:.0f}" for name in (OURS, peer)),
     ]
+    if row.shares:
+        cells.append(", ".join(f"{work} {100 * share:.0f}" for work, share in row.shares.items() if share >= 0.03))
     return f"| {' | '.join(cells)} |"
 
 
