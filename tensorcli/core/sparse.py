@@ -171,7 +171,7 @@ class Sparse(Tensor):
             return entries
         inside = slice(*np.searchsorted(entries.cols, np.array([portion.cols.start, portion.cols[-1] + 1])))
         cols, values = entries.cols[inside], entries.values[inside]
-        return Entries(entries.rows, np.array([0, len(cols)]), cols, values)
+        return Entries(np.array(portion.rows), np.array([0, len(cols)]), cols, values)
 
     @abstractmethod
     def count(self, rows: range) -> int:
@@ -306,7 +306,12 @@ class Csr(Sparse):
                 pointers = self._narrowed(int(pointers[0]), int(pointers[1]), cols)
             start, stop = int(pointers[0]), int(pointers[-1])
             indices, values = self.members[1].indices(start, stop, width), self.members[2].read(start, stop)
-            entries = Entries(np.arange(rows.start, rows.stop), pointers - np.int64(start), indices, values)
+            if len(rows) > 4 * len(indices):  # most are empty, and every later step would pay for them
+                used = np.flatnonzero(pointers[1:] > pointers[:-1])
+                numbers, pointers = used + rows.start, np.append(pointers.take(used, mode="wrap"), stop)
+            else:
+                numbers = np.arange(rows.start, rows.stop)
+            entries = Entries(numbers, pointers - np.int64(start), indices, values)
             if self.canonical:
                 return entries
             disorder = np.zeros(len(indices) + 1, bool)

@@ -143,7 +143,9 @@ def extreme(name: str, skip_nan: bool, a: Any, axis: Any = None, *, keepdims: An
     over.require_elements(name)
     value, wide = over.value, dtypes.widened(over.value.dtype)
     (node,) = over.reduce(Ufunc(f"f{name}" if over.skip_nan else f"{name}imum", wide), graph.cast(value.node, wide))
-    return over.finish(replace(over.result(graph.cast(node, value.dtype), value.bounds), nominal=value.nominal))
+    if wide != value.dtype:
+        node = graph.mapped(elementwise.narrow_again, [node], value.dtype, dtype=value.dtype)
+    return over.finish(replace(over.result(node, value.bounds), nominal=value.nominal))
 
 
 def peak_to_peak(a: Any, axis: Any = None, *, keepdims: Any = False) -> Value:

@@ -61,6 +61,11 @@ def cast(xp: Namespace, block: Array, *, dtype: DType) -> Array:
     return block.astype(dtype, copy=False)
 
 
+def narrow_again(xp: Namespace, block: Array, *, dtype: DType) -> Array:
+    """A cast of values that came from `dtype`, so that widening them again gives `block`."""
+    return cast(xp, block, dtype=dtype)
+
+
 def widen(xp: Namespace, block: Array) -> Array:
     return cast(xp, block, dtype=dtypes.widened(block.dtype))
 

@@ -75,7 +75,10 @@ def is_sorted(xp: Namespace, lanes: Array, descending: bool) -> bool:
     """A sample usually settles it, and the values themselves do unless they hold NaN."""
 
     def in_order(rows: Array, falling: bool = False) -> bool:
-        return bool((rows[:, 1:] <= rows[:, :-1] if falling else rows[:, 1:] >= rows[:, :-1]).all())
+        flat, width = rows.reshape(-1), rows.shape[1]  # one long loop is faster than one for each row
+        follows = flat[1:] <= flat[:-1] if falling else flat[1:] >= flat[:-1]
+        follows[width - 1 :: width] = True
+        return bool(follows.all())
 
     if not in_order(order_keys(xp, lanes[:4, :: lanes.shape[1] // 64 + 1], descending)):
         return False

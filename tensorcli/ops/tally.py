@@ -27,7 +27,8 @@ class Tally(Sink):
         self.nan = self.inf = 0
 
     def write(self, region: Region, block: Array) -> tuple[Any, Any, int, int]:
-        ends = widen(np, _ends(block) if block.itemsize == 2 and dtypes.is_narrow(block.dtype) else block)
+        distinct = block[(*(slice(None if stride else 1) for stride in block.strides), ...)]  # if it is broadcast
+        ends = widen(np, _ends(distinct) if block.itemsize == 2 and dtypes.is_narrow(block.dtype) else distinct)
         low, high = (None, None) if ends.dtype.kind == "c" else (ends.min(), ends.max())
         if low is not None and high is not None and np.isfinite(low) and np.isfinite(high):
             return low, high, 0, 0

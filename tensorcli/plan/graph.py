@@ -148,6 +148,8 @@ def ufunc(name: str, args: Sequence[Node], result: DType) -> Node:
 
 
 def cast(node: Node, dtype: DType) -> Node:
+    if isinstance(node, Map) and node.kernel is elementwise.narrow_again and node.args[0].dtype == dtype:
+        return node.args[0]
     return node if node.dtype == dtype else mapped(elementwise.cast, [node], dtype, dtype=dtype)
 
 

@@ -30,15 +30,16 @@ def pack(workspace: Workspace, shape: Shape, dtype: DType, pieces: Iterable[Entr
     written = 0
 
     def write_pointers(stop: int, rows: Array, starts: Array) -> int:
+        starts = np.add(starts, cols.length, dtype=index)
         if len(rows) and rows[-1] - rows[0] < len(rows) and rows[0] <= written < stop:  # no row is left out
-            pointers.write(
-                (range(written, stop),), np.add(starts[len(rows) - (stop - written) : -1], cols.length, dtype=index)
-            )
+            pointers.write((range(written, stop),), starts[len(rows) - (stop - written) : -1])
             return stop
         for first in range(written, stop, INDEX_STEP):
-            numbers = range(first, min(stop, first + INDEX_STEP))
-            among = np.searchsorted(rows, np.arange(numbers.start, numbers.stop))
-            pointers.write((numbers,), np.add(starts[among], cols.length, dtype=index))
+            last = min(stop, first + INDEX_STEP) - 1
+            low, high = np.searchsorted(rows, [first, last])
+            # The empty rows before one that is there start where it does.
+            repeats = np.diff(np.concatenate([[first - 1], rows[low:high], [last]]))
+            pointers.write((range(first, last + 1),), np.repeat(starts[low : high + 1], repeats))
         return stop
 
     for entries in pieces:
