@@ -76,8 +76,8 @@ def to_device(thing):
 
 
 def flushed(thing):
-    if isinstance(thing, np.ndarray) and thing.dtype == np.float32:
-        return np.where(np.abs(thing) < np.finfo("f4").tiny, thing * 0, thing)
+    if isinstance(thing, np.ndarray) and thing.dtype == np.float32 and (low := np.abs(thing) < 2.0**-126).any():
+        return np.where(low, thing * 0, thing) if thing[low].any() else thing
     return thing
 
 
@@ -101,7 +101,7 @@ class ufunc:
         args = [flushed(arg) for arg in to_host(args)]
         for number in (arg for arg in args if type(arg) is int):  # NumPy alone compares with any Python integer
             np.array(number, np.result_type(*(arg for arg in args if type(arg) is not int), 0))
-        return to_device(self._ufunc(*args, out=to_host(out)))
+        return to_device(flushed(self._ufunc(*args, out=to_host(out))))
 
 
 class ndarray:
@@ -123,6 +123,8 @@ class ndarray:
         array = self.hidden
         if name in ("argmax", "argmin") and array.dtype.kind == "f":
             array = np.nan_to_num(array, nan=0)
+        if name == "astype":
+            return restricted(lambda *args, **keywords: flushed(array.astype(*args, **keywords)), METHODS[name])
         if name == "take":
             return lambda indices: to_device(array.take(to_host(indices), mode="wrap"))
         return restricted(getattr(array, name), METHODS[name])
@@ -148,7 +150,7 @@ class ndarray:
 def _add_operators():
     for name in (bool, int, float):
         setattr(ndarray, f"__{name.__name__}__", lambda self, convert=name: convert(self.hidden))
-    for name, own in {"neg": "negative", "invert": "invert"}.items():
+    for name, own in {"abs": "absolute", "neg": "negative", "invert": "invert"}.items():
         setattr(ndarray, f"__{name}__", lambda self, call=ufunc(own): call(self))  # noqa: B008
     pairs = """add:add sub:subtract mul:multiply truediv:divide floordiv:floor_divide mod:remainder and:bitwise_and
         or:bitwise_or xor:bitwise_xor lshift:left_shift rshift:right_shift eq:equal ne:not_equal lt:less le:less_equal
@@ -195,6 +197,7 @@ def modules(version="14.1.0", driver=12080, failure=None):
         **{name: getattr(np, name) for name in SCALAR_TYPES},
         __version__=version,
         asarray=asarray,
+        ufunc=ufunc,
         ndarray=ndarray,
         cuda=SimpleNamespace(runtime=runtime, memory=memory, Stream=SimpleNamespace(ptds=nullcontext())),
     )

@@ -44,6 +44,20 @@ def test_each_operation_reaches_the_device_only_when_asked(cli, rng, install, co
     assert strict_cupy.transfers["up"] and strict_cupy.transfers["down"]
 
 
+@pytest.mark.parametrize("command", [["convert", "x.npy", "-o", "y.h5"], ["diff", "x.npy", "x.npy"]])
+def test_blocks_that_the_device_would_only_hand_back_stay_here(cli, install, command):
+    install()
+    np.save("x.npy", np.ones(100))
+    cli(*command, "--device", "cuda")
+    assert not strict_cupy.transfers
+
+
+@pytest.mark.parametrize("program", ["exp(x)", "softmax(x)", "float32(exp(float64(x)))", "(x + 200) * 1e-22 * 1e-22"])
+def test_a_subnormal_result_is_not_zero(cli, gpu, program):
+    np.save("x.npy", np.array([0, -95], "float32"))
+    assert cli.result("eval", f"{program} > 0", "x.npy", "--device", "cuda").all()
+
+
 def test_subnormals_and_nan_give_the_cpus_indices(cli, gpu):
     np.save("x.npy", x := np.array([[0, 2e-45, -1e-40, 1e-39], [1, np.nan, 2, np.nan]], "float32"))
     options = "x.npy", "--device", "cuda", "--memory", "4K"

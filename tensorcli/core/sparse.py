@@ -33,7 +33,11 @@ class Entries(NamedTuple):
 
     def each_row(self, per_row: Array) -> Array:
         """One figure for each row, repeated for each of its entries."""
-        return np.repeat(per_row, self.pointers[1:] - self.pointers[:-1])
+        starts, stops = self.pointers[:-1], self.pointers[1:]
+        if len(self.rows) > 4 * len(self.cols):  # most are empty, and `repeat` would pay for each
+            used = np.flatnonzero(stops > starts)
+            per_row, starts, stops = (array.take(used, mode="wrap") for array in (per_row, starts, stops))
+        return np.repeat(per_row, stops - starts)
 
     def positions(self, width: int) -> Array:
         """Each entry's row-major position."""
@@ -171,7 +175,7 @@ class Sparse(Tensor):
             return entries
         inside = slice(*np.searchsorted(entries.cols, np.array([portion.cols.start, portion.cols[-1] + 1])))
         cols, values = entries.cols[inside], entries.values[inside]
-        return Entries(np.array(portion.rows), np.array([0, len(cols)]), cols, values)
+        return Entries(entries.rows, np.array([0, len(cols)]), cols, values)
 
     @abstractmethod
     def count(self, rows: range) -> int:
@@ -306,13 +310,8 @@ class Csr(Sparse):
                 pointers = self._narrowed(int(pointers[0]), int(pointers[1]), cols)
             start, stop = int(pointers[0]), int(pointers[-1])
             indices, values = self.members[1].indices(start, stop, width), self.members[2].read(start, stop)
-            if len(rows) > 4 * len(indices):  # most are empty, and every later step would pay for them
-                used = np.flatnonzero(pointers[1:] > pointers[:-1])
-                numbers, pointers = used + rows.start, np.append(pointers.take(used, mode="wrap"), stop)
-            else:
-                numbers = np.arange(rows.start, rows.stop)
-            entries = Entries(numbers, pointers - np.int64(start), indices, values)
-            if self.canonical:
+            entries = Entries(np.arange(rows.start, rows.stop), pointers - np.int64(start), indices, values)
+            if self.canonical or (len(indices) <= len(rows) and np.diff(pointers).max() <= 1):
                 return entries
             disorder = np.zeros(len(indices) + 1, bool)
             np.less_equal(indices[1:], indices[:-1], out=disorder[1:-1])

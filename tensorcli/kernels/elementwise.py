@@ -58,7 +58,7 @@ def cast(xp: Namespace, block: Array, *, dtype: DType) -> Array:
         block = block.astype(xp.float32)
     if block.dtype.kind == "c" and dtype.kind not in "bc":
         block = block.real
-    return block.astype(dtype, copy=False)
+    return xp.astype(block, dtype, copy=False)
 
 
 def narrow_again(xp: Namespace, block: Array, *, dtype: DType) -> Array:

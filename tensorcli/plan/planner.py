@@ -253,7 +253,9 @@ class Planner:
         self._replace_all(computed.items())
 
     def _do(self, jobs: Sequence[Job], nodes: Sequence[Node], demands: Demands, least: Needs) -> None:
-        visit = Visit(partial(visit_all, jobs), partial(compute_all, jobs))
+        visit = Visit(partial(visit_all, jobs))
+        if any(isinstance(job, Fold) for job in jobs):
+            visit = visit._replace(on_device=partial(compute_all, jobs))
         with closing(self._pass(nodes, visit, demands, least)) as results:
             for all_notes in results:
                 for job, notes in zip(jobs, all_notes, strict=True):

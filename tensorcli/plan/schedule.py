@@ -45,6 +45,7 @@ class Schedule:
         self.results = [slots[root, window] for root in roots]
         nodes = [node for node, _ in slots]
         self._kinds = {(node.dtype, _function_name(node)) for node in nodes}
+        self.computes = any(isinstance(node, Map | Call) for node in nodes)
         self._plan_lifetimes(nodes)
 
     def runs_on(self, device: Device) -> bool:

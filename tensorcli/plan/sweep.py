@@ -66,7 +66,8 @@ def make_pass(
     waiting = 2 * (prod(tile) * demands.result_bytes + tile_bytes * len(piped))
     workspace.require(decoding, "decoding one chunk")
     workspace.require(computing, "one lane")
-    device = workspace.device if schedule.runs_on(workspace.device) else CPU
+    only_copies = visit.on_device is _unchanged and not schedule.computes
+    device = workspace.device if schedule.runs_on(workspace.device) and not only_copies else CPU
     kernel = partial(_run_task, device, schedule, block, chunked, visit)
     return Pass(kernel, tasks(), -(-len(grid) // batch), int(decoding + computing + waiting))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorcli.core import dtypes
 from tensorcli.core.device import CPU, Device
-from tensorcli.core.dtypes import FLOAT32, DType
+from tensorcli.core.dtypes import FLOAT32, FLOAT64, DType
 from tensorcli.core.errors import Error
 from tensorcli.core.passes import Result
 from tensorcli.core.tensor import Array
@@ -28,7 +28,7 @@ REDUCTIONS = {
 
 
 class Subnormal(Exception):
-    """CuPy would take an element of this block for zero."""
+    """CuPy would take an element of this block, or of a result on the way, for zero."""
 
 
 class Cuda(Device):
@@ -68,15 +68,17 @@ class Cuda(Device):
 
 
 class LikeNumpy:
-    """CuPy's namespace, with the few calls of NumPy's that the kernels use and it lacks."""
+    """CuPy's namespace, with the few calls of NumPy's that the kernels use and it lacks or does otherwise."""
 
     def __init__(self, cupy: Any) -> None:
         self._cupy = cupy
-        for name, reduction in REDUCTIONS.items():
-            setattr(self, name, _Reducing(getattr(cupy, name), getattr(cupy, reduction)))
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._cupy, name)
+        found = getattr(self._cupy, name)
+        return _Ufunc(self._cupy, name) if isinstance(found, self._cupy.ufunc) else found
+
+    def astype(self, array: Array, dtype: DType, copy: bool) -> Array:
+        return _narrowed(array) if (array.dtype, dtype) == (FLOAT64, FLOAT32) else array.astype(dtype, copy=copy)
 
     def take(self, array: Array, indices: Array, mode: str) -> Array:
         assert mode == "wrap"  # which is all that CuPy does
@@ -86,15 +88,35 @@ class LikeNumpy:
         return (a * b).sum(axis=-1)
 
 
-class _Reducing:
-    def __init__(self, ufunc: Any, reduction: Any) -> None:
-        self._ufunc, self._reduction = ufunc, reduction
+class _Ufunc:
+    """Computes float32 in float64, where a result that CuPy would flush to zero still shows."""
+
+    def __init__(self, cupy: Any, name: str) -> None:
+        self._cupy, self._name, self._ufunc = cupy, name, getattr(cupy, name)
 
     def __call__(self, *arrays: Array, out: Array = None) -> Array:
-        return self._ufunc(*arrays, out=out)
+        if not all(getattr(array, "dtype", None) == FLOAT32 for array in arrays):
+            return self._ufunc(*arrays, out=out)
+        result = self._ufunc(*(array.astype(FLOAT64) for array in arrays))
+        result = _narrowed(result) if result.dtype == FLOAT64 else result
+        if out is not None:
+            out[...] = result
+        return result
 
     def reduce(self, array: Array, axis: int, dtype: DType) -> Array:
-        return self._reduction(array, axis=axis).astype(dtype, copy=False)
+        if self._name not in REDUCTIONS:
+            return self._ufunc.reduce(array, axis=axis, dtype=dtype)
+        return getattr(self._cupy, REDUCTIONS[self._name])(array, axis=axis).astype(dtype, copy=False)
+
+    def accumulate(self, array: Array, axis: int, dtype: DType) -> Array:
+        return self._ufunc.accumulate(array, axis=axis, dtype=dtype)
+
+
+def _narrowed(wide: Array) -> Array:
+    magnitudes = abs(wide)
+    if ((magnitudes > 2.0**-150) & (magnitudes < 2.0**-126)).any():
+        raise Subnormal
+    return wide.astype(FLOAT32)
 
 
 def _load_cupy() -> tuple[Any, Callable[..., Array]]:
