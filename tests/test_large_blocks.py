@@ -1,6 +1,7 @@
 """Kernels choose their loops by a block's size and layout. These tensors are large enough to reach them all."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import ml_dtypes
@@ -17,6 +18,15 @@ from tensorcli.formats.hdf5 import codec
 from tensorcli.kernels.nonzero import flat_positions
 
 NARROW = ["bool", "int8", "uint8", "int16", "uint16", "float16", ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn]
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The size of each read of a file, and of each write."""
+    reads, writes, read, write = [], [], File.read_into, File.write
+    monkeypatch.setattr(File, "read_into", lambda file, into, at: reads.append(len(into)) or read(file, into, at))
+    monkeypatch.setattr(File, "write", lambda file, data, at: writes.append(len(data)) or write(file, data, at))
+    return SimpleNamespace(reads=reads, writes=writes)
 
 
 def large_shape(rng):
@@ -187,41 +197,35 @@ def test_a_compressed_input_that_fits_is_inflated_once(cli, rng, monkeypatch):
 
 
 @pytest.mark.parametrize("piped", [False, True])
-def test_an_input_across_its_output_is_read_once_and_written_in_order(cli, rng, monkeypatch, elements_read, piped):
+def test_an_input_across_its_output_is_read_once_and_written_in_order(cli, rng, calls, elements_read, piped):
     np.save("x.npy", array := rng.integers(0, 99, (1500, 1400), "uint8").T)
-    offsets, write = [], File.write
-    monkeypatch.setattr(File, "write", lambda file, data, at: offsets.append(at) or write(file, data, at))
     source, stdin = ("-", Path("x.npy").read_bytes()) if piped else ("x.npy", b"")
     result = cli.result("eval", "x // 2", source, "--memory", "16M", "--threads", 1, stdin=stdin)
     assert_same(result, array // 2)
     assert sum(elements_read.values()) == array.size
-    assert len(offsets) < 100
+    assert len(calls.writes) < 100
 
 
 @pytest.mark.parametrize("program", ["x - max(x, 1, keepdims=True)", "sort(x, 1)"])
-def test_lanes_between_two_storage_orders_do_not_multiply_reads(cli, rng, monkeypatch, program):
+def test_lanes_between_two_storage_orders_do_not_multiply_reads(cli, rng, calls, program):
     np.save("x.npy", array := rng.random((30, 4000, 30), "float32").T)
-    sizes, read = [], File.read_into
-    monkeypatch.setattr(File, "read_into", lambda file, into, at: sizes.append(len(into)) or read(file, into, at))
     result = cli.result("eval", program, "x.npy", "--memory", "16M")
     assert_same(result, np.sort(array, 1) if "sort" in program else array - array.max(1, keepdims=True))
-    assert sum(sizes) < 6 * array.nbytes
+    assert sum(calls.reads) < 6 * array.nbytes
 
 
 @pytest.mark.parametrize(
     ("program", "shape", "order"),
     [("sort(x, 0)[:2]", (3000, 300), "C"), ("cumsum(x, 0)", (200_000, 4), "F"), ("median(x, 1)", (162, 300, 19), "F")],
 )
-def test_awkward_layouts_take_few_calls(cli, rng, monkeypatch, program, shape, order):
+def test_awkward_layouts_take_few_calls(cli, rng, monkeypatch, calls, program, shape, order):
     np.save("x.npy", x := rng.integers(0, 99, shape).astype("float32", order=order))
-    sizes, read, write = [], File.read_into, File.write
-    monkeypatch.setattr(File, "read_into", lambda file, into, at: sizes.append(len(into)) or read(file, into, at))
-    monkeypatch.setattr(File, "write", lambda file, data, at: sizes.append(len(data)) or write(file, data, at))
     monkeypatch.setattr(raw, "GAP_BYTES", raw.GAP_BYTES // 32)  # as this budget shrinks the blocks
     is_top = "sort" in program
     command = ["sort", "--axis", 0, "--bottom", 2] if is_top else ["eval", program]
     result = cli.result(*command, "x.npy", "--memory", "8M")
     np.testing.assert_allclose(result, eval(program, vars(np) | {"x": x}), 1e-6)
+    sizes = calls.reads + calls.writes
     assert len(sizes) < x.size / 30
     assert sum(sizes) < (2 if is_top else 8) * x.nbytes
 

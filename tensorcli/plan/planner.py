@@ -18,7 +18,7 @@ from tensorcli.core.workspace import Workspace
 from tensorcli.plan import graph
 from tensorcli.plan.graph import Lanes, Node, Reduce, Reshape, Source, walk
 from tensorcli.plan.jobs import Fold, Job, Write, compute_all, visit_all
-from tensorcli.plan.needs import Demands, Needs, choose_blocking, combined, longest, no_needs, run_shape
+from tensorcli.plan.needs import Demands, Needs, choose_blocking, combined, no_needs, run_shape
 from tensorcli.plan.schedule import Schedule
 from tensorcli.plan.survey import Survey
 from tensorcli.plan.sweep import Visit, make_pass, spool_unless_in_order
@@ -170,9 +170,8 @@ class Planner:
         workspace, nodes = self.workspace, [self.resolve(goal.node) for goal in group if not goal.folds]
         if not nodes:
             return False
-        needs = combined(survey.needs[node] for node in nodes)
-        written = run_shape(workspace, nodes[0].shape, min(node.dtype.itemsize for node in nodes))
-        needs = needs._replace(run=longest([needs.run, written]))
+        writes = self._writes(nodes[0].shape, [node.dtype.itemsize for node in nodes])
+        needs = combined([writes, *(survey.needs[node] for node in nodes)])
         order = sorted(range(len(needs.whole)), key=lambda axis: needs.whole[axis] > 1)
         if order == sorted(order) or not needs.crumbles(workspace):
             return False
@@ -190,9 +189,8 @@ class Planner:
         workspace = self.workspace
         nodes = [self.resolve(node) for node, sinks in group if not all(isinstance(sink, InMemory) for sink in sinks)]
         for node in nodes:
-            needs, written = survey.needs[node], run_shape(workspace, node.shape, node.dtype.itemsize)
-            both = needs._replace(run=longest([needs.run, written]))
-            if prod(both.run) > 2 * prod(written) and both.run_bytes > CROSSING_TILES * workspace.tile_bytes:
+            both = combined([writes := self._writes(node.shape, [node.dtype.itemsize]), survey.needs[node]])
+            if prod(both.run) > 2 * prod(writes.run) and both.run_bytes > CROSSING_TILES * workspace.tile_bytes:
                 read_whole = (source for source in self.sources([node]) if source.size == node.size)
                 return self._hold([source for source in read_whole if source.tensor.order and not source.tensor.chunks])
         return False
@@ -246,11 +244,13 @@ class Planner:
                 written.append(weight * (MEMORY_SHORTENING if in_memory else 1))
         if self._open_bytes(group, ordered=True) > workspace.chunk_bytes:
             self.spool_streams(nodes)
-        least = no_needs(nodes[0].shape, 1)
-        if written:
-            least = least._replace(run=run_shape(workspace, nodes[0].shape, min(written)))
-        self._do(jobs, nodes, self._demands(group), least)
+        self._do(jobs, nodes, self._demands(group), self._writes(nodes[0].shape, written))
         self._replace_all(computed.items())
+
+    def _writes(self, shape: Shape, itemsizes: Sequence[int]) -> Needs:
+        """What it takes to write row-major outputs in runs of a useful length."""
+        needs = no_needs(shape, 1)
+        return needs._replace(run=run_shape(self.workspace, shape, min(itemsizes))) if itemsizes else needs
 
     def _do(self, jobs: Sequence[Job], nodes: Sequence[Node], demands: Demands, least: Needs) -> None:
         visit = Visit(partial(visit_all, jobs))
