@@ -41,6 +41,16 @@ print("512" in current or "V4" in current)"""
     assert (done.stdout.strip(), done.stderr) == (expected, "")
 
 
+@pytest.mark.skipif(not machine.is_zen4(), reason="other processors are left as they are")
+def test_a_child_process_inherits_the_choice_without_a_warning():
+    script = """from tensorcli.cli.instructions import load_numpy; load_numpy("")
+import subprocess, sys
+child = "import numpy; print(numpy.show_config('dicts')['SIMD Extensions']['found'])"
+subprocess.run([sys.executable, "-W", "error", "-c", child])"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert not done.stderr and "512" not in done.stdout and ("V3" in done.stdout or "AVX2" in done.stdout)
+
+
 @pytest.mark.skipif(" avx512f " not in Path("/proc/cpuinfo").read_text(), reason="needs AVX-512")
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64", "complex128"])
 def test_exact_functions_give_the_same_bits_either_way(cli, rng, dtype):

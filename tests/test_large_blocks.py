@@ -245,6 +245,23 @@ def test_very_many_short_sparse_rows(cli, rng, density, index):
         assert f"indptr[{at}] falls" in cli.fails("csr-resize", "bad.npz", "--shape", "700001,3", "-o", "b.npz")
 
 
+def test_int32_row_pointers_up_to_their_limit(cli):
+    stored, height = 2**31 - 1, 40_000
+    with h5py.File("x.h5", "w") as file:
+        group = file.create_group("X")
+        group.attrs.update({"encoding-type": "csr_matrix", "shape": (height, 60_000)})
+        group["indptr"] = np.append(np.linspace(0, stored - 2, height).astype("int64"), stored).astype("int32")
+        for name, dtype, last in (("indices", "int32", [1, 3]), ("data", "float32", [5, 7])):
+            group.create_dataset(name, (stored,), dtype, chunks=(65536,))[-2:] = last
+    assert cli.result("convert", "x.h5:/X[-1, :5]").tolist() == [0, 5, 0, 7, 0]
+
+
+def test_one_long_sparse_lane(cli):
+    sparse.save_npz("v.npz", sparse.coo_array(([-1.0], ([5],)), shape=(100_000,)))
+    cli("sort", "v.npz", "--indices", "i.npy", "--memory", "1M")
+    assert load("i.npy").tolist() == [5, *range(5), *range(6, 100_000)]
+
+
 def test_sparse_rows_longer_than_the_budget(cli, rng):
     dense = rng.integers(-9, 0, (4, 1_200_000), "int8") * (rng.random((4, 1_200_000)) < [[0.001], [0.9], [0], [1]])
     sparse.save_npz("m.npz", sparse.csr_array(dense), compressed=False)

@@ -32,6 +32,8 @@ def load_numpy(program: str) -> None:
     if "numpy" in sys.modules or SETTING in os.environ or OPPOSITE in os.environ:
         return
     if machine.is_zen4() and is_exact(program):
-        os.environ[SETTING] = UP_TO_AVX2  # a local cluster inherits it, and runs the same program
-        with warnings.catch_warnings(action="ignore", category=ImportWarning):  # about the names that it lacks
-            import_module("numpy")
+        os.environ[SETTING] = UP_TO_AVX2
+        with warnings.catch_warnings(action="ignore"):  # about the names that this version lacks
+            config = import_module("numpy").show_config("dicts")
+        # A local cluster inherits the setting, and would warn in its turn.
+        os.environ[SETTING] = " ".join(config.get("SIMD Extensions", {}).get("found", ()))

@@ -153,6 +153,8 @@ class Portion(NamedTuple):
 class Sparse(Tensor):
     """`stored` counts the entries, duplicates included, and `fill` is the value everywhere else."""
 
+    lists_empty_rows = False
+
     def __init__(self, name: str, shape: Shape, values: Tensor, fill: Array = 0) -> None:
         self.name, self.shape, self.dtype, self.stored, self.fill = name, shape, values.dtype, values.size, fill
         self.order = tuple(range(len(shape)))
@@ -244,6 +246,8 @@ def make_random_access(members: Sequence[Member]) -> None:
 class Csr(Sparse):
     """Compressed rows, checked as they are read. `canonical` promises sorted columns without duplicates."""
 
+    lists_empty_rows = True
+
     def __init__(
         self, name: str, shape: Shape, pointers: Member, cols: Member, values: Member, canonical: bool = False
     ) -> None:
@@ -263,7 +267,7 @@ class Csr(Sparse):
                 yield span
                 continue
             pointers = self.pointers(span)
-            cuts = np.searchsorted(pointers, np.arange(int(pointers[0]) + entries, pointers[-1], entries)) + start
+            cuts = np.searchsorted(pointers, np.arange(int(pointers[0]), int(pointers[-1]), entries)) + start
             yield from (range(*pair) for pair in pairwise(sorted({start, *cuts.tolist(), span.stop})))
 
     def portions(self, rows: range, entries: int) -> Iterator[Portion]:

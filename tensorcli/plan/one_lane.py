@@ -16,6 +16,7 @@ from tensorcli.core import dtypes
 from tensorcli.core.dtypes import BOOL, INT64
 from tensorcli.core.passes import Pass
 from tensorcli.core.regions import Region
+from tensorcli.core.sparse import Scattered
 from tensorcli.core.tensor import Array, InMemory, Namespace, Positions, Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.kernels import sorting
@@ -70,10 +71,11 @@ def sort(planner: Planner, call: Lanes) -> list[Node] | None:
 
 def _is_in_order(planner: Planner, lane: Node, descending: bool) -> bool:
     """Reading stops at the first block that is not. A lane that is dear to read twice is not looked at."""
-    if not isinstance(lane, Source) or lane.tensor.stream or lane.tensor.chunks:
+    if not isinstance(lane, Source) or isinstance(lane.tensor, Scattered) or lane.tensor.stream or lane.tensor.chunks:
         return False
-    if not sorting.is_sorted(np, lane.tensor.read((range(min(SAMPLE, lane.size)),))[None], descending):
-        return False
+    head = (range(min(SAMPLE, lane.size)),)
+    if not planner.workspace.shared and not sorting.is_sorted(np, lane.tensor.read(head)[None], descending):
+        return False  # on a cluster, all reading is left to the workers
     edges: list[Array] = []
     with closing(planner.sweep([lane], Visit(partial(_ends, descending)), Demands(ordered=True))) as tasks:
         for ends in chain.from_iterable(tasks):

@@ -21,7 +21,7 @@ from tensorcli.plan.long_lanes import sort_in_runs
 if TYPE_CHECKING:
     from tensorcli.plan.planner import Planner
 
-# What a task takes for each entry: positions, columns and values, a few times over.
+# What a task takes for each entry, or empty row: positions, columns and values, a few times over.
 ENTRY_BYTES = 64
 
 
@@ -68,7 +68,8 @@ class Form(NamedTuple):
     def run(self, visit: Callable[[Entries, list[Array]], Result]) -> Generator[Result, None, None]:
         entries, stored = task_entries(self.workspace), self.stored
         portions = list(stored.portions(self.rows, entries)) if stored.size else []
-        task_bytes = ENTRY_BYTES * max((portion.entries for portion in portions), default=0)
+        loads = (max(portion.entries, len(portion.rows) * stored.lists_empty_rows) for portion in portions)
+        task_bytes = ENTRY_BYTES * max(loads, default=0)
         self.workspace.require(task_bytes, f"one row of {stored.name}")
         kernel = partial(_visit_portion, stored, self.steps, self.functions, visit)
         return self.workspace.runner.run(Pass(kernel, portions, len(portions), task_bytes))
