@@ -2,7 +2,7 @@
 
 A lane that is in order already is left as it is.
 Values of up to 16 bits are counted. Wider ones, if they fit in memory, are split by rank and sorted side by side.
-Both ways go by keys, which forget the sign of a zero and the bits of a NaN, so those are picked from the input again.
+Both ways forget the sign of a zero and the bits of a NaN, so those are picked from the input again.
 """
 
 from contextlib import closing
@@ -18,7 +18,6 @@ from tensorcli.core.passes import Pass
 from tensorcli.core.regions import Region
 from tensorcli.core.sparse import Scattered
 from tensorcli.core.tensor import Array, InMemory, Namespace, Positions, Tensor
-from tensorcli.core.workspace import Workspace
 from tensorcli.kernels import sorting
 from tensorcli.kernels.elementwise import is_nonzero
 from tensorcli.kernels.keys import from_keys, is_nan, order_keys, signed
@@ -62,9 +61,8 @@ def sort(planner: Planner, call: Lanes) -> list[Node] | None:
         return None
     if wants_values and not dtypes.is_integer(lane.dtype):
         planner.spool_streams([lane])
-    (values, *order), ties = (
-        _counted(planner, lane, descending) if by_counting else _split(planner, lane, descending, indices)
-    )
+    method = _counted if by_counting else _split_with_indices if indices else _split
+    (values, *order), ties = method(planner, lane, descending)
     parts = [_with_ties(planner, lane, values, ties), *order] if wants_values else order
     return [graph.reshape(graph.along(part, 0, range(call.length)), call.shape) for part in parts]
 
@@ -113,34 +111,50 @@ class Repeated(Tensor):
         return np.repeat(self._values[first - 1 : last], np.diff(np.clip(before, 0, len(positions))))
 
 
-def _split(planner: Planner, lane: Node, descending: bool, indices: bool) -> tuple[list[Node], list[Tie]]:
+def _split(planner: Planner, lane: Node, descending: bool) -> tuple[list[Node], list[Tie]]:
+    def turned(node: Node) -> Node:
+        return (
+            graph.ufunc("negative" if lane.dtype.kind == "f" else "invert", [node], lane.dtype) if descending else node
+        )
+
+    array = _sorted_in_memory(planner, turned(lane))
+    if lane.dtype.kind != "f":
+        return [turned(Source(InMemory(array)))], []
+    least_positive = np.finfo(lane.dtype).smallest_subnormal
+    return [turned(Source(InMemory(array)))], _ties(array, [0, least_positive, np.nan])
+
+
+def _split_with_indices(planner: Planner, lane: Node, descending: bool) -> tuple[list[Node], list[Tie]]:
     key_type, _, nan_key = signed(lane.dtype.itemsize)
     keys = graph.mapped(order_keys, [lane], key_type, descending=descending)
-    packed = Map(_with_positions, (keys,), keys.shape, INT64, (), True) if indices else keys
-    held = InMemory(array := np.empty(packed.shape, packed.dtype))
-    planner.write([Goal(packed, (held,))])
-    _sort_in_place(planner.workspace, array)
-    keys, order, shift = Source(held), [], 32 * indices
-    if indices:
-        order = [graph.ufunc("bitwise_and", [keys, graph.constant(2**32 - 1, INT64)], INT64)]
-        keys = graph.cast(graph.ufunc("right_shift", [keys, graph.constant(shift, INT64)], INT64), key_type)
-    starts = np.searchsorted(array, np.array([0, 1 << shift, nan_key << shift], array.dtype)).tolist()
-    zeros, nans = Tie(False, range(starts[0], starts[1])), Tie(True, range(starts[2], len(array)))
-    ties = [zeros, nans] if lane.dtype.kind == "f" else []
-    return [graph.mapped(from_keys, [keys], lane.dtype, dtype=lane.dtype, descending=descending), *order], ties
+    array = _sorted_in_memory(planner, Map(_with_positions, (keys,), keys.shape, INT64, (), True))
+    packed = Source(InMemory(array))
+    order = graph.ufunc("bitwise_and", [packed, graph.constant(2**32 - 1, INT64)], INT64)
+    keys = graph.cast(graph.ufunc("right_shift", [packed, graph.constant(32, INT64)], INT64), key_type)
+    values = graph.mapped(from_keys, [keys], lane.dtype, dtype=lane.dtype, descending=descending)
+    return [values, order], _ties(array, [0, 1 << 32, nan_key << 32]) if lane.dtype.kind == "f" else []
+
+
+def _ties(array: Array, firsts: list[float]) -> list[Tie]:
+    """`firsts` are what the zeros, the elements after them, and NaN start with."""
+    zeros, others, nans = np.searchsorted(array, np.array(firsts, array.dtype)).tolist()
+    return [Tie(False, range(zeros, others)), Tie(True, range(nans, len(array)))]
 
 
 def _with_positions(xp: Namespace, keys: Array, *, region: Region) -> Array:
     return keys.astype(xp.int64) << 32 | xp.arange(region[0].start, region[0].stop)
 
 
-def _sort_in_place(workspace: Workspace, array: Array) -> None:
+def _sorted_in_memory(planner: Planner, lane: Node) -> Array:
     """Each pass splits every piece in two by rank, until there is one for each thread. The last sorts them."""
-    threads = workspace.runner.threads
+    planner.write([Goal(lane, (InMemory(array := np.empty(lane.shape, lane.dtype)),))])
+    runner = planner.workspace.runner
+    threads = runner.threads
     pieces = [(array, threads * -(-len(array) // (threads * MOST_ELEMENTS)))]
     while pieces:
-        results = workspace.runner.run(Pass(_split_or_sort, pieces, len(pieces), task_bytes=0))  # all in place
+        results = runner.run(Pass(_split_or_sort, pieces, len(pieces), task_bytes=0))  # all in place
         pieces = [piece for halves in results for piece in halves]
+    return array
 
 
 def _split_or_sort(task: tuple[Array, int]) -> list[tuple[Array, int]]:
