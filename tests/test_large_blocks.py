@@ -121,6 +121,17 @@ def test_a_long_lane_in_order_or_nearly_so(cli, rng):
     assert_same(load("v.npy"), array[order])
 
 
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("density", [0, 0.01, 0.5, 1])
+def test_one_long_lane_of_truths(cli, rng, density, descending):
+    array = rng.random((301, 500)) < density
+    options = "--flat", "-o", "v.npy", "--indices", "i.npy", *["--descending"] * descending, "--memory", "1M"
+    for _ in range(4):
+        cli("sort", store(rng, array, pipe=(pipe := [])), *options, "-f", stdin=b"".join(pipe))
+        assert_same(load("i.npy"), order := stable_order(array.ravel(), 0, descending))
+        assert_same(load("v.npy"), array.ravel()[order])
+
+
 def test_a_sum_over_a_sorted_lane_does_not_depend_on_threads(cli, rng):
     np.save("x.npy", rng.normal(size=150_001))
     sums = {cli("eval", "sum(sort(x))", "x.npy", "--memory", "8M", "--threads", count).out for count in (1, 2, 5, 32)}

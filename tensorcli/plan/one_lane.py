@@ -50,7 +50,7 @@ def sort(planner: Planner, call: Lanes) -> list[Node] | None:
     if call.kernel is not sorting.sort or not is_one_long_lane or arg.dtype.kind == "c":
         return None
     lane, descending, indices = graph.reshape(arg, (arg.size,)), options["descending"], options["indices"]
-    by_counting = lane.dtype.itemsize <= 2 and not indices
+    by_counting = lane.dtype == BOOL or (lane.dtype.itemsize <= 2 and not indices)
     wants_values = options.get("values", True)
     if not by_counting and _is_in_order(planner, lane, descending):
         parts = [lane] * wants_values + [Source(Positions(lane.size))] * indices
@@ -61,7 +61,10 @@ def sort(planner: Planner, call: Lanes) -> list[Node] | None:
         return None
     if wants_values and not dtypes.is_integer(lane.dtype):
         planner.spool_streams([lane])
-    method = _counted if by_counting else _split_with_indices if indices else _split
+    if by_counting:
+        method = _truths_with_indices if indices else _counted
+    else:
+        method = _split_with_indices if indices else _split
     (values, *order), ties = method(planner, lane, descending)
     parts = [_with_ties(planner, lane, values, ties), *order] if wants_values else order
     return [graph.reshape(graph.along(part, 0, range(call.length)), call.shape) for part in parts]
@@ -95,6 +98,14 @@ def _counted(planner: Planner, lane: Node, descending: bool) -> tuple[list[Node]
     distinct = zip(*np.unique(keys[order], return_index=True, return_counts=True), strict=True)
     ties = [Tie(key != 0, range(edges[first], edges[first + count])) for key, first, count in distinct if count > 1]
     return [Source(Repeated(values[order], edges))], ties
+
+
+def _truths_with_indices(planner: Planner, lane: Node, descending: bool) -> tuple[list[Node], list[Tie]]:
+    planner.spool_streams([lane])
+    masks = [graph.ufunc("logical_not", [lane], BOOL), lane][:: -1 if descending else 1]
+    first, last = (compress(planner, mask, [None])[0] for mask in masks)
+    values = Repeated(np.array([descending, not descending]), np.array([0, first.size, lane.size]))
+    return [Source(values), graph.cast(join(planner, [first, last], 0), INT64)], []
 
 
 class Repeated(Tensor):
