@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorcli.core import dtypes
+from tensorcli.core.device import CPU
 from tensorcli.core.dtypes import BOOL, INT64
 from tensorcli.core.passes import Pass
 from tensorcli.core.regions import Region
@@ -56,7 +57,8 @@ def sort(planner: Planner, call: Lanes) -> list[Node] | None:
         parts = [lane] * wants_values + [Source(Positions(lane.size))] * indices
         return [graph.reshape(graph.along(part, 0, range(call.length)), call.shape) for part in parts]
     # The threads have no say in the choice: it shapes the blocks of later steps, and so how their sums round.
-    can_split = not indices or (arg.dtype.itemsize == 4 and arg.size <= 2**32)
+    fits_keys = not indices or (arg.dtype.itemsize == 4 and arg.size <= 2**32)
+    can_split = fits_keys and workspace.device is CPU  # a GPU would have no part in it
     if not by_counting and not (can_split and workspace.claim_large(arg.size * call.dtype.itemsize)):
         return None
     if wants_values and not dtypes.is_integer(lane.dtype):
