@@ -7,7 +7,18 @@ import numpy as np
 import pytest
 import scipy.io
 from scipy import sparse
-from support import DTYPES, assert_same, load, pick, portable, random_limits, random_output, random_tensor, store
+from support import (
+    DTYPES,
+    assert_same,
+    load,
+    npy_bytes,
+    pick,
+    portable,
+    random_limits,
+    random_output,
+    random_tensor,
+    store,
+)
 
 
 def random_dense(rng, dtype="float64", rank=None):
@@ -330,3 +341,11 @@ def test_what_anndata_writes_is_read(cli, format):
     assert_same(cli.result("convert", "a.h5ad"), dense)
     cli("eval", "x * 2", "a.h5ad", "-o", "a.h5ad", "-f")
     assert_same(anndata.read_h5ad("a.h5ad").X.toarray(), dense * 2)
+
+
+@pytest.mark.parametrize("command", [["eval"], ["csr-pack", "-e"]])
+@pytest.mark.parametrize(("factor", "expected"), [("sum(y)", 6), ("y[2]", 2), ("sum(y) * max(y)", 18)])
+def test_a_scalar_from_a_pipe_scales_a_sparse_input(cli, command, factor, expected):
+    sparse.save_npz("m.npz", sparse.csr_array(np.eye(3)))
+    cli(*command, f"x * {factor}", "x=m.npz", "y=-", "-o", "out.npz", stdin=npy_bytes(np.arange(4.0)))
+    assert_same(sparse.load_npz("out.npz").toarray(), np.eye(3) * expected)

@@ -126,7 +126,10 @@ def _whole(workspace: Workspace, tensor: Sparse, functions: Functions) -> Form:
 
 
 def _scalar(planner: "Planner", node: Node) -> Array:
-    return node.value if isinstance(node, Constant) else planner.compute([node])[0].reshape(())
+    if isinstance(node, Constant):
+        return node.value
+    planner.spool_streams([node])  # a form may be asked for again, and other scalars may read the same pipe
+    return planner.compute([node])[0].reshape(())
 
 
 def _viewed(planner: "Planner", form: Form, view: View) -> Form:
