@@ -19,9 +19,10 @@ each_property = pytest.mark.parametrize("check", PROPERTIES, ids=lambda test: te
 
 
 @each_property
-@pytest.mark.seeds(30)
+@pytest.mark.seeds(40)
 def test_on_a_gpu(cli, rng, monkeypatch, gpu, check):
     monkeypatch.setenv("TENSORCLI_DEVICE", "cuda")
+    cli("eval", "1 + 1")  # some properties accept an error, and must not pass for want of a GPU
     check(cli, rng)
 
 
