@@ -9,6 +9,7 @@ from tensorcli.cli.options import MAIN
 from tensorcli.cli.results import Written
 from tensorcli.cli.screen import Screen, text
 from tensorcli.cli.tables import Column, count_text, print_table
+from tensorcli.core.dtypes import index_for
 from tensorcli.core.errors import counted, size_text
 from tensorcli.core.sparse import Csr, Scattered, Sparse
 from tensorcli.core.tensor import Tensor
@@ -22,7 +23,7 @@ Report = dict[str, Any]
 def stored_figures(tensor: Tensor) -> Report:
     """How many bytes a tensor takes uncompressed and, if it is sparse, how many entries."""
     if isinstance(tensor, Sparse | Scattered):
-        index_bytes = 4 if max(tensor.stored, *tensor.shape) < 2**31 else 8
+        index_bytes = index_for(max(tensor.stored, *tensor.shape)).itemsize
         indices = tensor.stored + (prod(tensor.shape[:-1]) + 1 if isinstance(tensor, Csr) else 0)
         return {"bytes": tensor.stored * tensor.dtype.itemsize + indices * index_bytes, "stored": tensor.stored}
     return {"bytes": tensor.size * tensor.dtype.itemsize}

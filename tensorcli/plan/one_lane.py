@@ -5,10 +5,11 @@ Values of up to 16 bits are counted. Wider ones, if they fit in memory, are spli
 Both ways forget the sign of a zero and the bits of a NaN, so those are picked from the input again.
 """
 
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -44,32 +45,44 @@ class Tie(NamedTuple):
     ranks: range
 
 
+# Gives the sorted values, perhaps their indices, and where ties must be put back.
+Method: TypeAlias = Callable[[Planner, Node, bool], tuple[list[Node], list[Tie]]]
+
+
 def sort(planner: Planner, call: Lanes) -> list[Node] | None:
     """Nodes for the parts of `call`, or None if it is no sort that can be done here."""
     workspace, arg, options = planner.workspace, call.args[0], dict[str, Any](call.options)
     is_one_long_lane = call.size == call.length > workspace.lane_bytes // call.dtype.itemsize
     if call.kernel is not sorting.sort or not is_one_long_lane or arg.dtype.kind == "c":
         return None
-    lane, descending, indices = graph.reshape(arg, (arg.size,)), options["descending"], options["indices"]
-    by_counting = lane.dtype == BOOL or (lane.dtype.itemsize <= 2 and not indices)
-    wants_values = options.get("values", True)
-    if not by_counting and _is_in_order(planner, lane, descending):
-        parts = [lane] * wants_values + [Source(Positions(lane.size))] * indices
-        return [graph.reshape(graph.along(part, 0, range(call.length)), call.shape) for part in parts]
-    # The threads have no say in the choice: it shapes the blocks of later steps, and so how their sums round.
-    fits_keys = not indices or (arg.dtype.itemsize == 4 and arg.size <= 2**32)
-    can_split = fits_keys and workspace.device is CPU  # a GPU would have no part in it
-    if not by_counting and not (can_split and workspace.claim_large(arg.size * call.dtype.itemsize)):
+    lane, descending = graph.reshape(arg, (arg.size,)), options["descending"]
+    if not (method := _choose_method(planner, lane, descending, options["indices"], call.dtype.itemsize)):
         return None
+    wants_values = options.get("values", True)
     if wants_values and not dtypes.is_integer(lane.dtype):
         planner.spool_streams([lane])
-    if by_counting:
-        method = _truths_with_indices if indices else _counted
-    else:
-        method = _split_with_indices if indices else _split
     (values, *order), ties = method(planner, lane, descending)
     parts = [_with_ties(planner, lane, values, ties), *order] if wants_values else order
-    return [graph.reshape(graph.along(part, 0, range(call.length)), call.shape) for part in parts]
+    return [graph.reshape(graph.along(part, 0, range(call.length)), call.shape) for part in parts[: len(call.dtypes)]]
+
+
+def _choose_method(planner: Planner, lane: Node, descending: bool, indices: bool, itemsize: int) -> Method | None:
+    """The threads have no say in the choice: it shapes the blocks of later steps, and so how their sums round."""
+    if lane.dtype.itemsize <= 2 and not indices:
+        return _counted
+    if lane.dtype == BOOL:
+        return _truths_with_indices
+    if _is_in_order(planner, lane, descending):
+        return _as_it_is
+    fits_keys = not indices or (lane.dtype.itemsize == 4 and lane.size <= 2**32)
+    workspace = planner.workspace
+    if fits_keys and workspace.device is CPU and workspace.claim_large(lane.size * itemsize):  # a GPU has no part in it
+        return _split_with_indices if indices else _split
+    return None
+
+
+def _as_it_is(planner: Planner, lane: Node, descending: bool) -> tuple[list[Node], list[Tie]]:
+    return [lane, Source(Positions(lane.size))], []
 
 
 def _is_in_order(planner: Planner, lane: Node, descending: bool) -> bool:
