@@ -1,5 +1,11 @@
-PYTHON ?= python3
+# The version in .python-version: by its own name on the PATH, or as python3 where pyenv or uv has chosen it.
+VERSION := $(shell cat .python-version)
+PYTHON ?= $(shell for name in python$(VERSION) python3; do \
+	$$name --version 2>/dev/null | grep -q ' $(VERSION)\.' && echo $$name && break; done)
 BIN := .venv/bin
+
+# Without cached bytecode, every command that the tests start would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench
 
@@ -18,8 +24,9 @@ lint: .venv/.lint
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-.venv/.installed: pyproject.toml
-	$(PYTHON) -m venv .venv
+.venv/.installed: pyproject.toml .python-version
+	$(if $(PYTHON),,$(error Python $(VERSION) is not on the PATH; get it with "uv python install $(VERSION)" or "pyenv install $(VERSION)"))
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 

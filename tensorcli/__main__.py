@@ -1,8 +1,13 @@
 """Start the command, and spend as little as possible on starting and stopping Python."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` takes 2 ms to import, and Ctrl-C may come meanwhile
 import gc
 import os
 import sys
+
+# Until a command has something to clean up, Ctrl-C simply ends it. Python's own handler would print a traceback.
+if _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
+    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
 
 
 def main() -> None:

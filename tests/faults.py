@@ -13,9 +13,10 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from tensorcli.cli.main import run
+from tensorcli.core import system
 from tensorcli.formats.hdf5.writer import Hdf5Writer
 
-WRITES = [(os, name) for name in ("pwrite", "write", "copy_file_range", "posix_fallocate", "fsync", "mkdir")]
+WRITES = [(os, name) for name in ("pwrite", "write", "copy_file_range", "fsync", "mkdir")] + [(system, "allocate")]
 STEPS = [*WRITES, (os, "open"), (os, "replace"), (os, "fchmod"), (h5py.Group, "copy"), (Hdf5Writer, "_add_to")]
 
 

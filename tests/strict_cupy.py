@@ -175,7 +175,7 @@ class CUDARuntimeError(RuntimeError):
     pass
 
 
-def modules(version="14.1.0", driver=12080, failure=None):
+def modules(version="14.3.0", driver=12080, failure=None):
     """What to put in sys.modules."""
 
     def device_count():

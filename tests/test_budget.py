@@ -97,6 +97,7 @@ def test_scratch_goes_where_it_is_told_and_leaves_nothing(cli, rng, monkeypatch)
     "files",
     [
         {"0::/job/step": "", "job/memory.max": "3000", "job/memory.stat": "anon 1000\nfile 9", "job/cpu.max": "5 10"},
+        {"0::/job": "", "job/memory.max": "max", "job/memory.high": "2000\n", "job/cpu.max": "5 10"},
         {
             "4:memory:/job\n3:cpu,cpuacct:/job": "",
             "memory/job/memory.limit_in_bytes": "3000",
@@ -108,7 +109,7 @@ def test_scratch_goes_where_it_is_told_and_leaves_nothing(cli, rng, monkeypatch)
 )
 def test_the_defaults_respect_control_groups(monkeypatch, files):
     texts = {f"/sys/fs/cgroup/{path}": text for path, text in files.items()} | {"/proc/self/cgroup": next(iter(files))}
-    monkeypatch.setattr(machine, "_text", lambda path: texts.get(os.path.normpath(path), ""))
+    monkeypatch.setattr(machine, "kernel_text", lambda path: texts.get(os.path.normpath(path), ""))
     assert (machine.available_memory(), machine.usable_cpus()) == (2000, 1)
 
 

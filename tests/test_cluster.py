@@ -5,6 +5,7 @@ import pickle
 import signal
 import socket
 import subprocess
+import time
 from functools import partial
 from pathlib import Path
 
@@ -113,9 +114,37 @@ def test_workers_must_see_the_same_file(cli, x, on_cluster, monkeypatch):
     assert "a worker sees a different file" in cli.fails("eval", "max(x)", "x.npy", *on_cluster)
 
 
-def test_workers_must_have_the_same_version(cli, x, on_cluster, monkeypatch):
-    monkeypatch.setattr(runner, "__version__", "9.9")
-    assert "and this is 9.9; install the same" in cli.fails("eval", "max(x)", "x.npy", *on_cluster)
+@pytest.mark.parametrize(
+    ("package", "version", "said"),
+    [("python", "3.9.1.final.0", "python 3.9"), ("numpy", "1.26.4", "numpy 1.26"), ("tensorcli", None, "no tensorcli")],
+)
+def test_versions_are_compared_before_any_work_is_sent(cli, x, on_cluster, monkeypatch, package, version, said):
+    def with_an_odd_worker(client, **options):
+        found = get_versions(client, **options)
+        next(iter(found["workers"].values()))["packages"][package] = version
+        return found
+
+    get_versions = distributed.Client.get_versions
+    monkeypatch.setattr(distributed.Client, "get_versions", with_an_odd_worker)
+    for sending in ("run", "submit"):
+        monkeypatch.setattr(distributed.Client, sending, pytest.fail)
+    assert f"has {said}, and this is" in cli.fails("eval", "max(x)", "x.npy", *on_cluster)
+
+
+def test_losing_the_last_worker_is_an_error(cli, x, monkeypatch):
+    def deserted(self, parcel, work):
+        lone.scale(0)
+        while self._client.nthreads():
+            time.sleep(0.05)
+        return original(self, parcel, work)
+
+    original = runner.ClusterRunner._map
+    monkeypatch.setattr(runner.ClusterRunner, "_map", deserted)
+    monkeypatch.setattr(runner, "DESERTED_SECONDS", 0.1)
+    with distributed.LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as lone:
+        assert "every worker is gone" in cli.fails(
+            "sort", "x.npy", "-o", "y.npy", "--scheduler", lone.scheduler_address
+        )
 
 
 def test_a_cluster_without_workers_is_an_error(cli, monkeypatch):

@@ -78,7 +78,7 @@ def random_term(rng, variables, depth, rounded=False):
             ]
         try:
             oracle(text := pick(rng, choices), variables)
-        except (ValueError, IndexError, TypeError):
+        except ValueError, IndexError, TypeError:
             continue
         return text
 
@@ -136,7 +136,7 @@ def random_integer_term(rng, depth, columns):
     def exact(x, y):
         try:
             return int(function(x, y))
-        except (TypeError, ZeroDivisionError):
+        except TypeError, ZeroDivisionError:
             return None
 
     values = [None if None in pair else exact(*pair) for pair in zip(left, right, strict=True)]

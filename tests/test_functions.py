@@ -80,6 +80,7 @@ ORACLES = {
     **{name: getattr(ml_dtypes, name) for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2")},
     **{"int": np.int64, "float": np.float64, "complex": np.complex128, "norm": np.linalg.norm},
     "sigmoid": special.expit,
+    "fix": np.trunc,  # NumPy deprecates its own, with this in its place
     "relu": lambda a: np.maximum(a, 0),
     "coord": lambda a, axis: np.indices(a.shape)[axis],
 }

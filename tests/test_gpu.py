@@ -126,7 +126,7 @@ def test_edges_give_what_they_do_on_the_cpu(cli, gpu, monkeypatch, program):
 @pytest.mark.parametrize(
     ("machine", "message"),
     [
-        ({"version": "14.0.1"}, "CuPy 14.0.1 is older than 14.1; install tensorcli[cuda12]"),
+        ({"version": "14.0.1"}, "CuPy 14.0.1 is older than 14.3; install tensorcli[cuda12]"),
         ({"driver": 0}, "there is no NVIDIA driver"),
         ({"failure": "cudaErrorNoDevice: no CUDA-capable device is detected"}, "no GPU is visible"),
         ({"failure": "cudaErrorInsufficientDriver"}, "update the driver"),

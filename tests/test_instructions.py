@@ -33,7 +33,7 @@ def test_only_exact_programs_are_moved(program):
 @pytest.mark.skipif(not machine.is_zen4(), reason="other processors are left as they are")
 @pytest.mark.parametrize(("program", "expected"), [("sort(x)", "False"), ("exp(x)", "True")])
 def test_numpy_heeds_the_choice(program, expected):
-    script = f"""from tensorcli.cli.instructions import load_numpy; load_numpy({program!r})
+    script = f"""from tensorcli.cli.instructions import choose; choose({program!r})
 from numpy.lib.introspect import opt_func_info
 current = opt_func_info("^exp$", "float32")["exp"]["ff"]["current"]
 print("512" in current or "V4" in current)"""
@@ -43,7 +43,7 @@ print("512" in current or "V4" in current)"""
 
 @pytest.mark.skipif(not machine.is_zen4(), reason="other processors are left as they are")
 def test_a_child_process_inherits_the_choice_without_a_warning():
-    script = """from tensorcli.cli.instructions import load_numpy; load_numpy("")
+    script = """from tensorcli.cli.instructions import choose; choose("")
 import subprocess, sys
 child = "import numpy; print(numpy.show_config('dicts')['SIMD Extensions']['found'])"
 subprocess.run([sys.executable, "-W", "error", "-c", child])"""

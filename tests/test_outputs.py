@@ -188,7 +188,7 @@ def test_an_access_list_is_kept(cli):
     access = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
     try:
         os.setxattr("x.npy", "system.posix_acl_access", access)
-    except (OSError, AttributeError):
+    except OSError, AttributeError:
         pytest.skip("no access lists here")
     cli("sort", "x.npy", "-fo", "x.npy")
     assert os.getxattr("x.npy", "system.posix_acl_access") == access

@@ -64,7 +64,7 @@ def run(call: Call, settings: Settings, engine: Engine) -> int:
     return 2 if any("error" in report for report in reports) else 0
 
 
-def _run_all(items: Sequence[Item], settings: Settings, engine: Engine) -> Generator[Report, None, None]:
+def _run_all(items: Sequence[Item], settings: Settings, engine: Engine) -> Generator[Report]:
     memory, on_cluster = engine.workspace.memory, engine.workspace.shared
     small = settings.device != "cuda" and all(item.size <= SMALL_FILE_BYTES for item in items)
     budget = min(memory, SMALL_FILE_BUDGET) if small else memory

@@ -1,29 +1,29 @@
 """What the shared options give a command to run on."""
 
-import resource
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from importlib.util import find_spec
 from typing import Any
 
 from tensorcli.cli.options import Settings
 from tensorcli.cli.progress import Progress
-from tensorcli.core import machine
+from tensorcli.core import machine, system
 from tensorcli.core.device import CPU
 from tensorcli.core.errors import Error
 from tensorcli.core.passes import Runner
 from tensorcli.core.workspace import Workspace
 from tensorcli.runners.threads import ThreadRunner
 
+LEAST_DEFAULT_BUDGET = 8 << 20  # below it, blocks are so small that a command would seem to hang
+
 
 class Engine(ExitStack):
     def __init__(self, title: str, settings: Settings) -> None:
         super().__init__()
         self._started = time.perf_counter()
-        with suppress(OSError, ValueError):  # each input stays open, and `concat` may have thousands
-            resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        system.raise_open_file_limit()  # each input stays open, and `concat` may have thousands
         self.threads = settings.threads or machine.usable_cpus()
-        memory, device = settings.memory or machine.available_memory() // 2, CPU
+        memory, device = settings.memory or max(LEAST_DEFAULT_BUDGET, machine.available_memory() // 2), CPU
         # `auto` means the CPU until runs on real GPUs show where one is both right and faster.
         if settings.device == "cuda":
             from tensorcli.runners.cuda import Cuda

@@ -1,7 +1,5 @@
 """The commands for looking at files, comparing them and moving them about."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import click
@@ -11,7 +9,7 @@ from tensorcli.cli.options import MAIN, command, flag, inputs, main_output, numb
 if TYPE_CHECKING:
     from tensorcli.cli.session import Session
 
-Addresses = tuple[str, ...]
+type Addresses = tuple[str, ...]
 TOLERANCE = click.FloatRange(0, 1e300)
 
 

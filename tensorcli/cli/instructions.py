@@ -6,13 +6,11 @@ On AMD's Zen 4 its AVX-512 sort is up to six times slower than its AVX2 one, and
 import os
 import re
 import sys
-import warnings
-from importlib import import_module
 
 from tensorcli.core import machine
 
 SETTING, OPPOSITE = "NPY_ENABLE_CPU_FEATURES", "NPY_DISABLE_CPU_FEATURES"
-UP_TO_AVX2 = "X86_V3 SSSE3 SSE41 POPCNT SSE42 AVX F16C FMA3 AVX2"  # as NumPy 2.4 names them, and as 2.3 did
+UP_TO_AVX2 = "X86_V3"
 # These give the same bits either way. A program that calls any other keeps AVX-512: exp may round differently
 # without it, and max may pick the other zero.
 EXACT = (
@@ -28,12 +26,8 @@ def is_exact(program: str) -> bool:
     return not re.search(r"\*\*|[@#\\]", program) and all(re.fullmatch(EXACT, call) for call in calls)
 
 
-def load_numpy(program: str) -> None:
+def choose(program: str) -> None:
     if "numpy" in sys.modules or SETTING in os.environ or OPPOSITE in os.environ:
         return
     if machine.is_zen4() and is_exact(program):
         os.environ[SETTING] = UP_TO_AVX2
-        with warnings.catch_warnings(action="ignore"):  # about the names that this version lacks
-            config = import_module("numpy").show_config("dicts")
-        # A local cluster inherits the setting, and would warn in its turn.
-        os.environ[SETTING] = " ".join(config.get("SIMD Extensions", {}).get("found", ()))

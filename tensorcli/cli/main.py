@@ -65,7 +65,7 @@ def run(argv: Sequence[str]) -> int:
         return done.exit_code
     except signals.Signalled as signalled:
         return _end_by(signalled.args[0])
-    except (BrokenPipeError, SystemExit):  # rich turns a closed pipe into an exit
+    except BrokenPipeError, SystemExit:  # rich turns a closed pipe into an exit
         return _end_by(signal.SIGPIPE)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()

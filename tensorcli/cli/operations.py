@@ -1,7 +1,5 @@
 """The operations' commands. Each imports its op only when it runs, so that `--help` stays quick."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import click
@@ -25,7 +23,7 @@ if TYPE_CHECKING:
     from tensorcli.cli.session import Session
     from tensorcli.core.sparse import Csr
 
-Addresses = tuple[str, ...]
+type Addresses = tuple[str, ...]
 
 
 @command(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from tensorcli.cli.instructions import load_numpy
+from tensorcli.cli import instructions
 from tensorcli.formats.registry import WRITERS
 
 # Put before an argument that starts with a dash, so that click does not take it for an option. No argument holds one.
@@ -191,7 +191,7 @@ class Command(click.Command):
                     formatter.write_dl([(f"{name:24}", re.sub(r"\s*\[\d+<=x.*\]$", "", text)) for name, text in rows])
 
     def invoke(self, ctx: click.Context) -> int | None:
-        load_numpy(ctx.params.get("program") or ctx.params.get("expression") or "")
+        instructions.choose(ctx.params.get("program") or ctx.params.get("expression") or "")
         from tensorcli.cli.engine import Engine
         from tensorcli.cli.session import Session
 

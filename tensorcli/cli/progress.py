@@ -6,7 +6,7 @@ from collections.abc import Generator
 from contextlib import closing
 from typing import Any
 
-from tensorcli.core.passes import Pass, Result, Runner
+from tensorcli.core.passes import Pass, Runner
 
 PATIENCE_SECONDS = 1.0
 REDRAW_SECONDS = 0.1
@@ -21,7 +21,7 @@ class Progress:
         self._bar: Any = None
         self.threads = runner.threads
 
-    def run(self, work: Pass[Result]) -> Generator[Result, None, None]:
+    def run[Result](self, work: Pass[Result]) -> Generator[Result]:
         self._passes += work.task_count > 1
         title, is_new = f"{self._title}, pass {self._passes}" if self._passes > 1 else self._title, True
         with closing(self._runner.run(work)) as results:

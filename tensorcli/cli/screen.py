@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from io import TextIOWrapper
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple
 
 from tensorcli.cli.messages import printable
 
@@ -24,7 +24,7 @@ class Span(NamedTuple):
     style: str = ""
 
 
-Line: TypeAlias = tuple[Span, ...]
+type Line = tuple[Span, ...]
 
 
 def text(content: str, style: str = "") -> Line:
@@ -71,7 +71,7 @@ class Screen:
         return [text(part.plain.rstrip(), line[0].style) for part in parts]
 
 
-def _styled(line: Line) -> "Text":
+def _styled(line: Line) -> Text:
     from rich.text import Text
 
     return Text.assemble(*line)
@@ -82,7 +82,7 @@ def _escape_what_it_lacks(file: object) -> None:
         file.reconfigure(errors="backslashreplace")
 
 
-def terminal(stderr: bool = False) -> "Console":
+def terminal(stderr: bool = False) -> Console:
     """Markup and emoji codes are off, so names stay text. What goes to a file or a pipe is never wrapped."""
     from rich.console import Console
 
@@ -93,7 +93,7 @@ def terminal(stderr: bool = False) -> "Console":
     return console
 
 
-def print_lines(console: "Console", lines: Sequence["Text"]) -> None:
+def print_lines(console: Console, lines: Sequence[Text]) -> None:
     """Lines that are laid out already. One that is too wide is left to the terminal to wrap."""
     if console.color_system is None:
         console.file.write("".join(f"{line.plain}\n" for line in lines))
@@ -102,7 +102,7 @@ def print_lines(console: "Console", lines: Sequence["Text"]) -> None:
             console.print(line, soft_wrap=True)
 
 
-def progress_bar() -> "Progress":
+def progress_bar() -> Progress:
     from rich.progress import Progress
 
     bar = Progress(

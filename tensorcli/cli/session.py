@@ -112,7 +112,7 @@ class Session:
     def about_subject(self) -> AbstractContextManager[None]:
         return about(self._subject)
 
-    def interpret(self, program: str, addresses: Sequence[str]) -> "Interpreter":
+    def interpret(self, program: str, addresses: Sequence[str]) -> Interpreter:
         from tensorcli.expr.interpreter import Interpreter, read_program
 
         parsed = read_program(program)

@@ -17,7 +17,7 @@ from tensorcli.core.tensor import Tensor
 if TYPE_CHECKING:
     from tensorcli.cli.session import Opened
 
-Report = dict[str, Any]
+type Report = dict[str, Any]
 
 
 def stored_figures(tensor: Tensor) -> Report:
@@ -31,7 +31,7 @@ def stored_figures(tensor: Tensor) -> Report:
 
 def collect(
     command: str,
-    opened: Sequence["Opened"],
+    opened: Sequence[Opened],
     written: Sequence[Written],
     facts: Mapping[str, Any],
     warnings: Sequence[str],
@@ -50,7 +50,7 @@ def _with_speed(figures: Mapping[str, Any], moved: Iterable[Report]) -> Report:
     return {**figures, "seconds": round(figures["seconds"], 4), "bytes_per_second": speed}
 
 
-def _input(opened: "Opened") -> Report:
+def _input(opened: Opened) -> Report:
     address, label, found, value = opened
     figures = stored_figures(found.tensor)
     if found.items is not None:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorcli.core.dtypes import DType
-from tensorcli.core.passes import Result
 from tensorcli.core.tensor import Array, Namespace
 
 
@@ -24,7 +23,7 @@ class Device:
     def upload(self, block: Array) -> Array:
         return block
 
-    def compute(self, work: Callable[["Device"], Result]) -> Result:
+    def compute[Result](self, work: Callable[[Device], Result]) -> Result:
         """Call `work` with the device to use, and bring the arrays in its result to the host."""
         return work(self)
 

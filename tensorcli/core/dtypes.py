@@ -1,12 +1,12 @@
 """The element types that tensors may have."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from tensorcli.core.errors import Error, UnknownName, suggestion
 
-DType: TypeAlias = np.dtype[Any]
+type DType = np.dtype[Any]
 
 BOOL: DType = np.dtype(bool)
 INT32: DType = np.dtype("i4")

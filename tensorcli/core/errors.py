@@ -21,7 +21,7 @@ def about(subject: object) -> Iterator[None]:
     """Put `subject` before the message of any failure inside that does not name its own."""
     try:
         yield
-    except (Named, BrokenPipeError):
+    except Named, BrokenPipeError:
         raise
     except (Error, OSError) as error:
         raise Named(f"{subject}: {getattr(error, 'strerror', None) or error}") from error

@@ -1,13 +1,13 @@
 """Bytes by offset: from files, which any thread may read and write, and from pipes."""
 
-import errno
 import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from typing import IO
+from weakref import finalize
 
+from tensorcli.core import system
 from tensorcli.core.errors import Named, about, size_text
 
 COPY_BYTES = 1 << 20
@@ -53,9 +53,7 @@ class File(Bytes):
     def __init__(self, handle: IO[bytes], name: str, path: str | None = None) -> None:
         self.handle, self.fd, self.name = handle, handle.fileno(), name
         self.path = path  # None for a scratch file, which has no name in any folder
-
-    def __del__(self) -> None:
-        self.handle.close()
+        finalize(self, handle.close)  # in a cycle, `__del__` could come after the handle's own, which complains
 
     @property
     def size(self) -> int:
@@ -79,11 +77,10 @@ class File(Bytes):
         except OSError as error:
             raise Named(f"{self.name}: {error.strerror}") from error
 
-    def copy_from(self, source: "File", start: int, size: int, offset: int) -> None:
-        """Copy inside the kernel, which shares the blocks instead where the file system can."""
-        with suppress(OSError, AttributeError):  # the plain copy below takes over, and reports any real failure
-            while size and (count := os.copy_file_range(source.fd, self.fd, min(size, 1 << 28), start, offset)):
-                start, size, offset = start + count, size - count, offset + count
+    def copy_from(self, source: File, start: int, size: int, offset: int) -> None:
+        while size and (count := system.copy_in_kernel(source.fd, start, self.fd, offset, size)):
+            start, size, offset = start + count, size - count, offset + count
+        # The plain copy takes over, and reports any real failure.
         for piece in source.pieces(start, start + size):
             self.write(piece, offset)
             offset += len(piece)
@@ -98,12 +95,8 @@ class File(Bytes):
         """Claim disk space now: a full disk then shows before the work, and writing takes half the time."""
         with about(self.name):
             self.require_space(size)
-            if size >= COPY_BYTES and hasattr(os, "posix_fallocate"):
-                try:
-                    os.posix_fallocate(self.fd, offset, size)
-                except OSError as error:
-                    if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
-                        raise
+            if size >= COPY_BYTES:
+                system.allocate(self.fd, offset, size)
 
 
 class Stream(Bytes):
@@ -111,6 +104,7 @@ class Stream(Bytes):
 
     def __init__(self, handle: io.BufferedIOBase, name: str, scratch: Callable[[], File]) -> None:
         self.handle, self.name, self.scratch = handle, name, scratch
+        finalize(self, handle.close)
         self.position = 0
         self.spooled: File | None = None
         self.end: int | None = None  # where the stream must end, once a header has said so
@@ -163,11 +157,3 @@ class Stream(Bytes):
         while self.position < offset:
             if not self.take(min(COPY_BYTES, offset - self.position)):
                 raise self.cut_short()
-
-
-def widen_pipe(fd: int) -> None:
-    """Let a pipe hold a whole block, so that its two ends seldom wait for each other."""
-    import fcntl
-
-    with suppress(OSError, AttributeError):
-        fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, COPY_BYTES)

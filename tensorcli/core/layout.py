@@ -1,7 +1,5 @@
 """Put a block's elements in row-major order. NumPy's own strided copy is several times slower at it."""
 
-from __future__ import annotations
-
 import sys
 from typing import TYPE_CHECKING
 

@@ -1,11 +1,9 @@
 """A pass is a kernel mapped over tasks. A runner decides where that happens."""
 
 from collections.abc import Callable, Generator, Iterable
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-
-Result = TypeVar("Result")
 
 
 def prepare_thread() -> None:
@@ -14,7 +12,7 @@ def prepare_thread() -> None:
     np.setbufsize(1024)  # it copies a broadcast operand if rows are shorter than this, which halves its speed
 
 
-class Pass(NamedTuple, Generic[Result]):
+class Pass[Result](NamedTuple):
     kernel: Callable[[Any], Result]
     tasks: Iterable[Any]  # drawn in order on the calling thread, so it may read from a pipe
     task_count: int
@@ -26,5 +24,5 @@ class Runner(Protocol):
     @property
     def threads(self) -> int: ...
 
-    def run(self, work: Pass[Result]) -> Generator[Result, None, None]:
+    def run[Result](self, work: Pass[Result]) -> Generator[Result]:
         """Yield each task's result in order, with a bounded number in flight."""

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from math import prod
-from typing import TypeAlias
 
 from tensorcli.core.errors import Error
 
-Shape: TypeAlias = tuple[int, ...]
-Axes: TypeAlias = tuple[int, ...]
-Region: TypeAlias = tuple[range, ...]
+type Shape = tuple[int, ...]
+type Axes = tuple[int, ...]
+type Region = tuple[range, ...]
 
 MAX_RANK = 32
 

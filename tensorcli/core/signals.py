@@ -44,7 +44,7 @@ def _handle(number: int, frame: FrameType | None) -> None:
 def unwinding() -> Iterator[None]:
     """Ends in `Signalled` if a signal came, even where a library swallowed that or made another error of it."""
 
-    def unraisable(failure: "sys.UnraisableHookArgs") -> None:
+    def unraisable(failure: sys.UnraisableHookArgs) -> None:
         if failure.exc_type is not Signalled:
             usual_hook(failure)
             return

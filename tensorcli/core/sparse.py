@@ -45,7 +45,7 @@ class Entries(NamedTuple):
         positions += self.cols
         return positions
 
-    def filtered(self, keep: Array) -> "Entries":
+    def filtered(self, keep: Array) -> Entries:
         if keep.all():
             return self
         if np.count_nonzero(keep) > 0.85 * len(keep):  # a mask copies its long runs whole
@@ -55,7 +55,7 @@ class Entries(NamedTuple):
         cols, values = self.cols.take(kept, mode="wrap"), self.values.take(kept, mode="wrap")
         return Entries(self.rows, count_before(keep, self.pointers, kept), cols, values)
 
-    def between(self, start: int, stop: int) -> "Entries":
+    def between(self, start: int, stop: int) -> Entries:
         """The rows from `start` up to `stop`, numbered from there."""
         first, last = np.searchsorted(self.rows, [start, stop])
         if not start and last == len(self.rows):
@@ -64,12 +64,12 @@ class Entries(NamedTuple):
         inside = slice(pointers[0], pointers[-1])
         return Entries(self.rows[first:last] - start, pointers - pointers[0], self.cols[inside], self.values[inside])
 
-    def within(self, cols: range) -> "Entries":
+    def within(self, cols: range) -> Entries:
         """The entries in some rising columns, numbered among those."""
         numbers, among = _rank_in(cols, self.cols)
         return self._replace(cols=numbers).filtered(among)
 
-    def cropped(self, shape: Shape, region: Region, new_shape: Shape) -> "Entries":
+    def cropped(self, shape: Shape, region: Region, new_shape: Shape) -> Entries:
         """The entries at the rising positions of `region`, numbered as in a tensor of `new_shape`."""
         if len(shape) > 1 and prod(shape[:-2]) == 1 and all(0 in it for it in region[:-2]) and region[-2].step == 1:
             kept = self.between(region[-2].start, region[-2].start + len(region[-2]))
@@ -213,7 +213,8 @@ class Member(NamedTuple):
     def indices(self, start: int, stop: int, limit: int) -> Array:
         """Elements that must lie from 0 up to `limit`."""
         indices = self.read(start, stop)
-        if indices.size and (indices.min() < 0 or indices.max() >= limit):
+        least, greatest = np.minmax(indices) if indices.size else (0, -1)
+        if least < 0 or greatest >= limit:
             bad = int(((indices < 0) | (indices >= limit)).argmax())
             raise Error(f"{self.name}[{start + bad}] is {indices[bad]}, outside 0 to {limit - 1}")
         return _as_indices(indices)

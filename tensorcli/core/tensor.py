@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from tensorcli.core.files import Stream
 
 # Kernels take an array namespace, `xp`, and arrays that belong to it.
-Array: TypeAlias = Any
-Namespace: TypeAlias = Any
+type Array = Any
+type Namespace = Any
 
 
 class Tensor(ABC):
@@ -41,16 +41,16 @@ class Tensor(ABC):
         """Several unbroken pieces of one lane along the last axis, joined."""
         return np.concatenate([self.read((*lane, piece)).reshape(-1) for piece in pieces])
 
-    def reshaped(self, shape: Shape) -> "Tensor | None":
+    def reshaped(self, shape: Shape) -> Tensor | None:
         """The same elements in another shape, if that needs no copy."""
         return None
 
     @property
-    def stream(self) -> "Stream | None":
+    def stream(self) -> Stream | None:
         """The pipe behind this tensor, while it can be read only once and in order."""
         return None
 
-    def ready(self) -> "Tensor":
+    def ready(self) -> Tensor:
         """The tensor to compute on. A few formats must look at the values, and not only the header, to settle it."""
         return self
 

@@ -46,7 +46,7 @@ class Workspace:
         self._spare = max(48 * unit, memory // 16)  # what is left for results kept between passes
         self._large = memory // 4
 
-    def fresh(self) -> "Workspace":
+    def fresh(self) -> Workspace:
         """The same means, with none of the budget claimed."""
         other = Workspace(self.runner, self.memory, self.scratch_folder, self.device, self.shared)
         other._removals = self._removals

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from tensorcli.expr.arguments import as_dtype
 from tensorcli.expr.value import Value
 from tensorcli.kernels.elementwise import Bounds
 
-Function: TypeAlias = Callable[..., Any]
+type Function = Callable[..., Any]
 
 
 def ufunc(name: str, rule: Callable[..., Bounds] | None = None) -> dict[str, Function]:

@@ -45,7 +45,7 @@ class Program:
         try:
             with warnings.catch_warnings(action="ignore"):
                 return ast.parse(text)
-        except (RecursionError, MemoryError):
+        except RecursionError, MemoryError:
             raise _too_deep() from None
         except ValueError:
             raise Error("the program holds a character that is not text") from None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from tensorcli.kernels.elementwise import Bounds
 from tensorcli.plan import graph
 from tensorcli.plan.graph import Constant, Map, Node, Source
 
-Number: TypeAlias = bool | int | float | complex
+Number = bool | int | float | complex  # not a `type` statement, which `isinstance` would refuse
 
 
 class Fault(NamedTuple):
@@ -59,20 +59,20 @@ class Value:
             node = Map(elementwise.check, (node, mask, culprit or mask), node.shape, node.dtype, options, True)
         return node
 
-    def settled(self) -> "Value":
+    def settled(self) -> Value:
         return replace(self, node=self.checked(), faults=())
 
-    def failing(self, mask: Node, cause: str, culprit: Node | None = None) -> "Value":
+    def failing(self, mask: Node, cause: str, culprit: Node | None = None) -> Value:
         if isinstance(mask, Constant) and not mask.value:
             return self
         return replace(self, faults=(*self.faults, Fault(mask, cause, culprit)))
 
-    def only_where(self, used: Node) -> "Value":
+    def only_where(self, used: Node) -> Value:
         """The value with its faults confined to the elements that are used."""
         faults = (fault._replace(mask=graph.ufunc("logical_and", [fault.mask, used], BOOL)) for fault in self.faults)
         return replace(self, faults=tuple(faults))
 
-    def moved(self, move: Callable[[Node], Node]) -> "Value":
+    def moved(self, move: Callable[[Node], Node]) -> Value:
         """The value with its elements, and their faults, sliced or rearranged."""
 
         def moved(node: Node) -> Node:

@@ -103,6 +103,6 @@ def parse_slice(text: str) -> tuple[Any, ...]:
                 items.append(words[parts[0]] if parts[0] in words else int(parts[0]))
             else:
                 items.append(slice(*(None if part in ("", "None") else int(part) for part in parts)))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise Error(f"[{text}] is not a slice; write whole numbers and ranges, as in [0, 10:20, ::2]") from None
     return tuple(items)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from tensorcli.core.dtypes import NotNumeric
 from tensorcli.core.errors import Error, about, listing, suggestion
-from tensorcli.core.files import File, Stream, widen_pipe
+from tensorcli.core.files import File, Stream
+from tensorcli.core.system import widen_pipe
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats import address as addresses
@@ -148,6 +149,7 @@ class Inputs:
     def _open_reader(self, path: str, name: str) -> Reader:
         handle = open(0, "rb", closefd=False) if path == STANDARD_STREAM else open(path, "rb")  # noqa: SIM115
         if handle.isatty():
+            handle.close()
             raise Error("is a terminal; pipe a tensor in, or name a file")
         status = os.fstat(handle.fileno())
         if stat.S_ISREG(status.st_mode) and not handle.tell():
@@ -174,7 +176,7 @@ class Inputs:
         try:
             with igzip.open(file.handle) as inflating:
                 return Stream(inflating, file.name, self._workspace.scratch).spool()
-        except (EOFError, isal_zlib.IsalError):
+        except EOFError, isal_zlib.IsalError:
             raise Error("is a gzip file that is cut short or damaged") from None
 
 

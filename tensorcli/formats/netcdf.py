@@ -64,7 +64,7 @@ class Decoded(Converted):
 
     def ready(self) -> Tensor:
         if not self.has_missing and self.size:
-            unit = tuple(map(min, self.chunks or (1,) * len(self.shape), self.shape))
+            unit = tuple(map(min, self.chunks or (1,) * len(self.shape), self.shape, strict=True))
             grid = Grid(
                 whole(self.shape), grown(unit, self.shape, self._workspace.block_bytes, reversed(range(len(unit))))
             )
@@ -129,7 +129,7 @@ class Netcdf3Reader(Reader):
                     self._layouts = {name: _layout(variable.data) for name, variable in parsed.variables.items()}
                     self._attributes = {name: _text(item._attributes) for name, item in parsed.variables.items()}
                     self._attributes[""] = _text(parsed._attributes)
-            except (ValueError, TypeError, LookupError, OverflowError, MemoryError, AttributeError):
+            except ValueError, TypeError, LookupError, OverflowError, MemoryError, AttributeError:
                 raise Error("is a netCDF-3 file that is cut short or damaged") from None
 
     def names(self) -> list[str]:

@@ -94,7 +94,7 @@ def read_header(source: Bytes, offset: int) -> Header:
         is_shape = type(shape) is tuple and all(type(length) is int for length in shape)
         if dtype.shape or type(fortran) is not bool or not is_shape:
             raise ValueError
-    except (ValueError, TypeError, LookupError, SyntaxError, RecursionError, MemoryError, OverflowError):
+    except ValueError, TypeError, LookupError, SyntaxError, RecursionError, MemoryError, OverflowError:
         raise Error("has a damaged .npy header") from None
     return Header(source, offset + 2 + width + length, checked_shape(shape), dtype, fortran)
 

@@ -24,7 +24,7 @@ SPARSE_MEMBERS = {"format", "shape", "data"}
 def open_archive(file: File) -> zipfile.ZipFile:
     try:
         return zipfile.ZipFile(file.handle)
-    except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError):
+    except zipfile.BadZipFile, NotImplementedError, ValueError, OSError:
         raise Error("is a zip archive that is cut short or damaged") from None
 
 

@@ -20,7 +20,7 @@ from tensorcli.formats import npz
 from tensorcli.formats.base import Writer
 from tensorcli.formats.npy import header_bytes
 
-Piece = tuple[bytes | memoryview, int, int]  # the bytes to store, and the checksum and length of the original
+type Piece = tuple[bytes | memoryview, int, int]  # the bytes to store, and the checksum and length of the original
 LAST_DEFLATE_BLOCK = b"\x03\x00"
 
 

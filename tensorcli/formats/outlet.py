@@ -1,18 +1,15 @@
 """Bytes sent in order to a pipe, a device or a file."""
 
-import ctypes
 import mmap
 import os
 import select
 import stat
-import sys
 from contextlib import suppress
 
 import numpy as np
 
-from tensorcli.core import signals
+from tensorcli.core import signals, system
 from tensorcli.core.errors import about
-from tensorcli.core.files import widen_pipe
 
 # After a signal, how long a reader that has stopped reading may keep the command from ending.
 PATIENCE_MS = 1000
@@ -31,8 +28,8 @@ class Outlet:
         self.fd, self.name = fd, name
         self._started = False
         self._held = memoryview(b"")
-        self._splices = sys.platform == "linux" and stat.S_ISFIFO(os.fstat(fd).st_mode)
-        widen_pipe(fd)
+        self._splices = system.IS_LINUX and stat.S_ISFIFO(os.fstat(fd).st_mode)
+        system.widen_pipe(fd)
 
     def packed(self, data: memoryview) -> memoryview:
         """Bytes made ready to send, on any thread. A pipe takes pages of their own without copying them."""
@@ -73,8 +70,7 @@ class Outlet:
         """How many bytes the pipe took by `vmsplice`. After a failure, the plain write tells what it was."""
         if not isinstance(data.obj, mmap.mmap):
             return 0
-        vector = (ctypes.c_size_t * 2)(np.frombuffer(data, np.uint8).ctypes.data, len(data))
-        return max(0, int(ctypes.CDLL(None).vmsplice(self.fd, vector, ctypes.c_size_t(1), 0)))
+        return system.lend_to_pipe(self.fd, np.frombuffer(data, np.uint8).ctypes.data, len(data))
 
     def _write(self, data: memoryview) -> None:
         with about(self.name):

@@ -4,9 +4,9 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from tensorcli.core import signals
+from tensorcli.core import signals, system
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error, Named, about, listing
 from tensorcli.core.files import File
@@ -55,7 +55,7 @@ class Output(NamedTuple):
             return False
         return os.path.realpath(path) == os.path.realpath(self.path) and name in ("", self.name)
 
-    def with_format(self, format: str) -> "Output":
+    def with_format(self, format: str) -> Output:
         writer = registry.writer_for(format)
         if self.name and not writer.default_name:
             raise Named(f"{self}: a {format} file holds one tensor without a name; leave out :{self.name}")
@@ -193,7 +193,7 @@ class FileDestination(Destination):
                 self._ready = self._new_file()
                 self._writer.merge(old, self._ready)
             temporary.copy_permissions(old, self._ready)
-            os.fsync(self._ready.fd)
+            system.flush_to_disk(self._ready.fd)
         turns.enter_context(self._ready.handle)  # its lock would keep the next run from changing it in place
 
     @property
@@ -235,9 +235,6 @@ class FileDestination(Destination):
     def _new_file(self) -> File:
         self._temporaries.append(path := temporary.temporary_path(self.target))
         return temporary.create_temporary(path, self.target, self.output.path)
-
-
-Kind = TypeVar("Kind", bound=Destination)
 
 
 class Outputs:
@@ -303,7 +300,7 @@ class Outputs:
         for stream in self._of_kind(StreamDestination):  # this may wait for a slow reader
             stream.abandon()
 
-    def _of_kind(self, kind: type[Kind]) -> list[Kind]:
+    def _of_kind[Kind: Destination](self, kind: type[Kind]) -> list[Kind]:
         """In the order of their paths, so that two commands that lock the same files cannot deadlock."""
         return [destination for _, destination in sorted(self._destinations.items()) if isinstance(destination, kind)]
 

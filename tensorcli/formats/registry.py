@@ -41,7 +41,7 @@ SUFFIXES = {suffix: name for name, (_, suffixes) in WRITERS.items() for suffix i
 NEVER_WRITTEN = {".mat": "MATLAB", ".nc": "netCDF", ".nc4": "netCDF", ".cdf": "netCDF"}
 
 
-def is_hdf5(file: "File") -> bool:
+def is_hdf5(file: File) -> bool:
     """The signature stands at the start, or after a user block of 512 bytes times a power of two."""
     offsets = (0, *(1 << bits for bits in range(9, file.size.bit_length())))
     return any(os.pread(file.fd, len(HDF5_MAGIC), offset) == HDF5_MAGIC for offset in offsets)
@@ -52,7 +52,7 @@ def is_safetensors(head: bytes) -> bool:
     return head[4:9] == b"\0\0\0\0{"
 
 
-def reader_for(file: "File") -> "type[Reader]":
+def reader_for(file: File) -> type[Reader]:
     head = os.pread(file.fd, 64, 0)
     if signed := [place for magic, place in SIGNATURES.items() if head.startswith(magic)]:
         place = signed[0]
@@ -68,7 +68,7 @@ def reader_for(file: "File") -> "type[Reader]":
     return reader
 
 
-def writer_for(format: str) -> "type[Writer]":
+def writer_for(format: str) -> type[Writer]:
     writer: type[Writer] = _load(WRITERS[format][0])
     return writer
 

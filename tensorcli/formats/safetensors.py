@@ -44,7 +44,7 @@ class Header:
                 numbers = [begin, end - begin, *entry["shape"]]
                 if type(entry["dtype"]) is not str or any(type(number) is not int or number < 0 for number in numbers):
                     raise ValueError
-        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        except ValueError, TypeError, LookupError, AttributeError, RecursionError:
             raise Error("has a damaged safetensors header") from None
         if self.start + max((entry["data_offsets"][1] for entry in self.entries.values()), default=0) > file.size:
             raise file.cut_short()

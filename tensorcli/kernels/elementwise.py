@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import TypeAlias
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from tensorcli.core.regions import Region, shape_of
 from tensorcli.core.tensor import Array, Namespace
 from tensorcli.kernels.keys import signed
 
-Bounds: TypeAlias = tuple[int, int]
+type Bounds = tuple[int, int]
 
 ON_BITS = {f"{kind}_{name}": f"bitwise_{name}" for kind in ("logical", "bitwise") for name in ("and", "or", "xor")}
 
@@ -124,7 +123,7 @@ def wrapped(xp: Namespace, result: Array, estimate: Array) -> Array:
 def overflowed(xp: Namespace, result: Array, *operands: Array, name: str, bounds: Callable[..., Bounds]) -> Array:
     """Where the ufunc `name` wrapped. The block's own extremes nearly always rule that out."""
     least, greatest = dtypes.limits(result.dtype)
-    low, high = bounds(*((int(it.min()), int(it.max())) for it in operands)) if result.size else (0, 0)
+    low, high = bounds(*(tuple(map(int, xp.minmax(it))) for it in operands)) if result.size else (0, 0)
     if least <= low and high <= greatest:
         return xp.zeros(result.shape, bool)
     floats = [operand.astype(xp.float64) for operand in operands]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from math import prod
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from tensorcli.kernels.elementwise import select, widen
 from tensorcli.kernels.keys import order_keys
 from tensorcli.kernels.nonzero import count_true
 
-State: TypeAlias = tuple[Array, ...]
+type State = tuple[Array, ...]
 
 # NumPy pays for each innermost loop, so a shorter axis than this is moved out of that place.
 SHORT_AXIS = 32

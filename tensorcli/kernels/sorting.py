@@ -91,12 +91,11 @@ def _suits_radix(xp: Namespace, keys: Array) -> bool:
     return xp is np and keys.itemsize <= 2 and keys.shape[1] >= RADIX_LANE
 
 
-def _sorted_integers(xp: Namespace, rows: Array) -> Array:
+def _sorted_integers(xp: Namespace, rows: Array, descending: bool = False) -> Array:
     if _suits_radix(xp, rows):
-        return np.sort(rows, kind="stable")
-    wide = rows.astype(xp.int32) if rows.itemsize < 4 else rows.copy()  # few processors sort narrower vectors
-    wide.sort()
-    return wide.astype(rows.dtype, copy=False)
+        return np.sort(rows, stable=True, descending=descending)
+    wide = rows.astype(xp.int32) if rows.itemsize < 4 else rows  # few processors sort narrower vectors
+    return xp.sort(wide, descending=descending).astype(rows.dtype, copy=False)
 
 
 def _sorted_truths(xp: Namespace, lanes: Array, descending: bool, length: int) -> Array:
@@ -121,8 +120,8 @@ def stable_order(xp: Namespace, keys: Array) -> Array:
     position_bits = (keys.shape[1] - 1).bit_length()
     dropped_bits = 0
     if keys.itemsize == 8:
-        least = keys.min()
-        dropped_bits = max(0, (int(keys.max()) - int(least)).bit_length() + position_bits - 64)
+        least, greatest = xp.minmax(keys)
+        dropped_bits = max(0, (int(greatest) - int(least)).bit_length() + position_bits - 64)
         keys = row_major(xp, keys - least).view(xp.uint64)
         packed = (keys >> dropped_bits) << position_bits
     else:
@@ -181,16 +180,12 @@ def _complex_order(xp: Namespace, lanes: Array, descending: bool) -> Array:
 
 def _sorted_values(xp: Namespace, lanes: Array, descending: bool, length: int) -> Array:
     if dtypes.is_integer(lanes.dtype):
-        return ~_sorted_integers(xp, ~lanes)[:, :length] if descending else _sorted_integers(xp, lanes)[:, :length]
+        return _sorted_integers(xp, lanes, descending)[:, :length]
     if lanes.itemsize == 2:
         keys = _sorted_integers(xp, order_keys(xp, lanes, descending))
         values = from_keys(xp, row_major(xp, keys[:, :length]), dtype=lanes.dtype, descending=descending)
     else:
-        values = -lanes if descending else lanes.copy()
-        values.sort()
-        values = row_major(xp, values[:, :length])
-        if descending:
-            xp.negative(values, out=values)
+        values = row_major(xp, xp.sort(lanes, descending=descending)[:, :length])
     # Sorting forgets which zero and which NaN stood where, so they are copied back in order.
     integer, negative_zero, magnitude = signed(lanes.itemsize)
     bits, sorted_bits = lanes.view(integer), values.view(integer)
@@ -227,7 +222,8 @@ def unsort(xp: Namespace, values: Array, indices: Array, *, length: int) -> tupl
     """Put each value at its index, in lanes of zeros."""
     if not values.size:
         return (xp.zeros((len(values), length), values.dtype),)
-    check_range(int(indices.min()), int(indices.max()), length)
+    least, greatest = map(int, xp.minmax(indices))
+    check_range(least, greatest, length)
     if values.shape[1] == length <= FEW_COLUMNS and values.itemsize <= 8:
         keys = indices.astype(xp.int8)
         lanes, ordered = _exchanged(xp, keys, [values, keys], length)

@@ -130,7 +130,7 @@ def _compare_blocks(shape: Shape, elements: int, dtype: DType, rtol: float, atol
 def _combined(summaries: Iterable[Summary]) -> Summary:
     total = Summary()
     for failed, *peaks in summaries:
-        total = Summary(total.failed + failed, *map(max, total[1:], peaks))
+        total = Summary(total.failed + failed, *map(max, total[1:], peaks, strict=True))
     return total
 
 

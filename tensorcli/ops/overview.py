@@ -20,7 +20,7 @@ class Overview(NamedTuple):
     high: Array
     bad: Array  # whether a cell holds NaN or an infinity
 
-    def absorb(self, place: tuple[slice, ...], other: "Overview") -> None:
+    def absorb(self, place: tuple[slice, ...], other: Overview) -> None:
         for own, part, merge in zip(self, other, (np.fmin, np.fmax, np.logical_or), strict=True):
             merge(own[place], part, out=own[place])
 
@@ -33,7 +33,7 @@ class Overview(NamedTuple):
 
 def overview(planner: Planner, matrix: Node, most: Shape) -> Overview:
     """At `most` so many cells along each of the two axes."""
-    cells = tuple(map(min, matrix.shape, most))
+    cells = tuple(map(min, matrix.shape, most, strict=True))
     edges = [
         np.array([-(-length * cell // n) for cell in range(n + 1)])
         for length, n in zip(matrix.shape, cells, strict=True)

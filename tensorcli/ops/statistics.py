@@ -86,9 +86,9 @@ def _from_census(values: Array, counts: Array, bins: int) -> Statistics:
     if finite.size:
         mean = float(np.average(finite.astype(float), weights=weights))
         std = float(np.sqrt(np.average((finite.astype(float) - mean) ** 2, weights=weights)))
-        histogram = _empty_histogram(finite.min(), finite.max(), bins)
+        histogram = _empty_histogram(*np.minmax(finite), bins)
         np.add.at(histogram.counts, _places(histogram, finite).astype(np.intp), weights)
-    low, high = (numbers.min(), numbers.max()) if numbers.size else (None, None)
+    low, high = np.minmax(numbers) if numbers.size else (None, None)
     zeros, nans, infinities = (int(counts[mask].sum()) for mask in (values == 0, np.isnan(values), np.isinf(values)))
     return Statistics(low, high, mean, std, zeros, nans, infinities, histogram)
 

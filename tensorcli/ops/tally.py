@@ -13,7 +13,7 @@ from tensorcli.kernels.elementwise import widen
 def _ends(block: Array) -> Array:
     """Three 16-bit floats that hold the least, the greatest and any NaN, found at the speed of integers."""
     bits = block.view(np.int16)
-    return np.array([bits.min(), bits.max(), bits.view(np.uint16).max().view(np.int16)]).view(block.dtype)
+    return np.array([*np.minmax(bits), bits.view(np.uint16).max().view(np.int16)]).view(block.dtype)
 
 
 class Tally(Sink):
@@ -29,7 +29,7 @@ class Tally(Sink):
     def write(self, region: Region, block: Array) -> tuple[Any, Any, int, int]:
         distinct = block[(*(slice(None if stride else 1) for stride in block.strides), ...)]  # if it is broadcast
         ends = widen(np, _ends(distinct) if block.itemsize == 2 and dtypes.is_narrow(block.dtype) else distinct)
-        low, high = (None, None) if ends.dtype.kind == "c" else (ends.min(), ends.max())
+        low, high = (None, None) if ends.dtype.kind == "c" else np.minmax(ends)
         if low is not None and high is not None and np.isfinite(low) and np.isfinite(high):
             return low, high, 0, 0
         block = widen(np, block)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from math import prod
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -14,11 +14,10 @@ from tensorcli.core.tensor import Array, Tensor
 from tensorcli.kernels import elementwise
 from tensorcli.kernels.reducers import Reducer
 
-Kernel: TypeAlias = Callable[..., Any]
-Options: TypeAlias = tuple[tuple[str, Hashable], ...]
-Item = TypeVar("Item", bound=Hashable)
+type Kernel = Callable[..., Any]
+type Options = tuple[tuple[str, Hashable], ...]
 
-_nodes: WeakValueDictionary[Hashable, "Node"] = WeakValueDictionary()
+_nodes: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()
 
 
 class Interned(type):
@@ -30,7 +29,7 @@ class Interned(type):
 
 
 class Node(metaclass=Interned):
-    def __init__(self, args: tuple["Node", ...], shape: Shape, dtype: DType) -> None:
+    def __init__(self, args: tuple[Node, ...], shape: Shape, dtype: DType) -> None:
         self.args, self.shape, self.dtype = args, shape, dtype
         self.size = prod(shape)
         self.depth: int = 1 + max((arg.depth for arg in args), default=0)
@@ -255,7 +254,7 @@ def may_keep_zeros(node: Node) -> bool:
     return is_sparse(node) or (bool(leaves) and all(map(is_sparse, leaves)))
 
 
-def walk(roots: Iterable[Item], children: Callable[[Item], Iterable[Item]]) -> Iterator[Item]:
+def walk[Item: Hashable](roots: Iterable[Item], children: Callable[[Item], Iterable[Item]]) -> Iterator[Item]:
     """Each reachable item once, after its children. Not recursive: a long program makes a deep graph."""
     seen: set[Item] = set()
     stack: list[tuple[Item | None, Iterator[Item]]] = [(None, iter(roots))]

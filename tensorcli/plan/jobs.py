@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from tensorcli.kernels.reducers import State
 from tensorcli.plan.graph import Reduce
 from tensorcli.plan.sweep import Blocks
 
-Notes: TypeAlias = dict[Any, Any]
+type Notes = dict[Any, Any]
 
 
 class Job(Protocol):

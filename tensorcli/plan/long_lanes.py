@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 SPLITTABLE = (sorting.sort, sorting.unsort, sorting.accumulate)
 
 
-def rework(planner: "Planner", call: Lanes, survey: Survey) -> list[Node]:
+def rework(planner: Planner, call: Lanes, survey: Survey) -> list[Node]:
     """Nodes that stand for the parts of `call`, after whatever passes that takes."""
     workspace, args, options = planner.workspace, planner.args_of(call), dict[str, Any](call.options)
     if call.kernel is sorting.accumulate:
@@ -53,20 +53,20 @@ def rework(planner: "Planner", call: Lanes, survey: Survey) -> list[Node]:
         parts = parts if call.axis == len(order) - 1 else planner.keep(parts)
     elif call.kernel is sorting.sort:
         parts = sort_in_runs(planner, args[0], None, options["descending"], options["indices"])
-        parts = [*map(graph.cast, parts[-len(call.dtypes) :], call.dtypes)]
+        parts = [*map(graph.cast, parts[-len(call.dtypes) :], call.dtypes, strict=True)]
         parts = [graph.along(part, len(order) - 1, range(call.length)) for part in parts]
     else:
         parts = [_scatter(planner, args, call.length) or _unsort(planner, args[0], args[1], call.length)]
     return [graph.untranspose(part, order) for part in parts]
 
 
-def _lies_across(planner: "Planner", survey: Survey, node: Node) -> bool:
+def _lies_across(planner: Planner, survey: Survey, node: Node) -> bool:
     needs = survey.needs[planner.resolve(node)]
     return any(length > 1 for length in needs.run[:-1] + needs.chunk[:-1])
 
 
 def _sorted_runs(
-    planner: "Planner",
+    planner: Planner,
     keys: Node,
     payload: Node | None,
     axis: int,
@@ -110,7 +110,7 @@ def _write_runs(stores: Sequence[InMemory | RawFile], axis: int, run: int, kept:
                 store.write((*region[:axis], places, *region[axis + 1 :]), part.astype(store.dtype, copy=False))
 
 
-def _top(planner: "Planner", call: Lanes, segment: int, descending: bool, indices: bool) -> list[Node]:
+def _top(planner: Planner, call: Lanes, segment: int, descending: bool, indices: bool) -> list[Node]:
     """The first few of a long lane are among the first few of its segments."""
     axis, count, results = call.axis, call.length, [call.args[0].dtype, INT64][: 1 + indices]
     values, *origins = _sorted_runs(planner, call.args[0], None, axis, segment, count, descending, indices)
@@ -119,7 +119,7 @@ def _top(planner: "Planner", call: Lanes, segment: int, descending: bool, indice
     return [best, *graph.lanes(sorting.take, [*origins, *order], axis, count, [INT64])] if indices else [best]
 
 
-def sort_in_runs(planner: "Planner", keys: Node, payload: Node | None, descending: bool, indices: bool) -> list[Node]:
+def sort_in_runs(planner: Planner, keys: Node, payload: Node | None, descending: bool, indices: bool) -> list[Node]:
     """An external sort along the last axis: sorted runs, merged as they are read."""
     workspace, length = planner.workspace, keys.shape[-1]
     weight = max(keys.dtype.itemsize, payload.dtype.itemsize if payload else 4, 8 * indices)
@@ -135,7 +135,7 @@ def sort_in_runs(planner: "Planner", keys: Node, payload: Node | None, descendin
     return runs
 
 
-def _scatter(planner: "Planner", args: Sequence[Node], length: int) -> Node | None:
+def _scatter(planner: Planner, args: Sequence[Node], length: int) -> Node | None:
     """Put each value straight in its place. None if that takes too much memory, or if an index repeats."""
     workspace, values = planner.workspace, args[0]
     shape = replaced(values.shape, [len(values.shape) - 1], length)
@@ -160,7 +160,7 @@ def _scatter(planner: "Planner", args: Sequence[Node], length: int) -> Node | No
     return Source(InMemory(lanes)) if taken == values.size else None
 
 
-def _unsort(planner: "Planner", values: Node, indices: Node, length: int) -> Node:
+def _unsort(planner: Planner, values: Node, indices: Node, length: int) -> Node:
     """Sort the values by their indices, and then spread them out in order."""
     store = planner.workspace.store(replaced(values.shape, [len(values.shape) - 1], length), values.dtype)
     step = max(1, planner.workspace.block_bytes // values.dtype.itemsize)
@@ -182,7 +182,7 @@ def _unsort(planner: "Planner", values: Node, indices: Node, length: int) -> Nod
     return Source(store)
 
 
-def _accumulate(planner: "Planner", call: Lanes, name: str) -> Node:
+def _accumulate(planner: Planner, call: Lanes, name: str) -> Node:
     """Workers total their own blocks; what came before each block is then added in order."""
     axis = call.axis
     carried: dict[Region, Array] = {}

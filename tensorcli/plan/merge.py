@@ -81,7 +81,7 @@ class Merge:
         through = np.searchsorted(covered, stop) + 1
         low = np.minimum(np.bincount(owners[:before], minlength=len(starts)) * self.cell, lengths)
         high = np.minimum((np.bincount(owners[:through], minlength=len(starts)) + 1) * self.cell, lengths)
-        pieces = list(map(range, (starts + low).tolist(), (starts + high).tolist()))
+        pieces = list(map(range, (starts + low).tolist(), (starts + high).tolist(), strict=True))
         keys, *payload = (tensor.read_pieces(lane, pieces) for tensor in self.tensors)
         values, *order = sorting.sort(
             np, keys[None], descending=self.descending, length=keys.size, indices=bool(payload)

@@ -41,13 +41,13 @@ class Needs(NamedTuple):
         tile = longest([block, self.chunk])
         return prod(tile) * self.chunk_weight <= max(workspace.chunk_bytes, self.largest_chunk)
 
-    def rearranged(self, axes: Iterable[int | None]) -> "Needs":
+    def rearranged(self, axes: Iterable[int | None]) -> Needs:
         """The needs after a transpose. None adds an axis, and one that is left out is dropped."""
         axes = tuple(axes)
         whole, run, chunk = (tuple(1 if axis is None else old[axis] for axis in axes) for old in self[:3])
         return self._replace(whole=whole, run=run, chunk=chunk)
 
-    def scaled(self, factor: float) -> "Needs":
+    def scaled(self, factor: float) -> Needs:
         return self._replace(weight=self.weight * factor, chunk_weight=self.chunk_weight * factor)
 
 

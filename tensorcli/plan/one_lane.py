@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class Tie(NamedTuple):
 
 
 # Gives the sorted values, perhaps their indices, and where ties must be put back.
-Method: TypeAlias = Callable[[Planner, Node, bool], tuple[list[Node], list[Tie]]]
+type Method = Callable[[Planner, Node, bool], tuple[list[Node], list[Tie]]]
 
 
 def sort(planner: Planner, call: Lanes) -> list[Node] | None:

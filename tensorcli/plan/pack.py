@@ -8,7 +8,6 @@ import numpy as np
 
 from tensorcli.core.dtypes import INT64, DType, index_for
 from tensorcli.core.layout import row_major
-from tensorcli.core.passes import Result
 from tensorcli.core.regions import Region, Shape, flat_start
 from tensorcli.core.sparse import INDEX_STEP, NARROW_ROW, Csr, Entries, Member
 from tensorcli.core.tensor import Array, Namespace
@@ -57,7 +56,9 @@ def most_entries(planner: Planner, node: Node) -> int:
     return form.stored.stored if form and not form.fills[0] else node.size
 
 
-def entries_of(planner: Planner, node: Node, keep_zeros: bool, then: Callable[[Entries], Result]) -> Iterator[Result]:
+def entries_of[Result](
+    planner: Planner, node: Node, keep_zeros: bool, then: Callable[[Entries], Result]
+) -> Iterator[Result]:
     """What `then` makes, on the workers, of a node's non-zero elements and, if asked, of a sparse file's zeros."""
     if (form := sparse.form_of(planner, [node])) and not form.fills[0]:
         yield from form.run(partial(_stored_entries, keep_zeros, then))
@@ -68,7 +69,7 @@ def entries_of(planner: Planner, node: Node, keep_zeros: bool, then: Callable[[E
         yield from task
 
 
-def _stored_entries(
+def _stored_entries[Result](
     keep_zeros: bool, then: Callable[[Entries], Result], entries: Entries, blocks: list[Array]
 ) -> Result:
     entries = sparse.with_values(entries, blocks)
@@ -88,7 +89,7 @@ def _nonzero(full_width: int, xp: Namespace, region: Region, block: Array) -> tu
     return pointers, cols, picked(xp, block, positions)
 
 
-def _as_entries(shape: Shape, then: Callable[[Entries], Result], blocks: Blocks) -> list[Result]:
+def _as_entries[Result](shape: Shape, then: Callable[[Entries], Result], blocks: Blocks) -> list[Result]:
     return [
         then(Entries(np.arange(len(pointers) - 1) + flat_start(region[:-1], shape[:-1]), pointers, cols, values))
         for region, (pointers, cols, values) in blocks

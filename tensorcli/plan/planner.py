@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorcli.core.passes import Result
 from tensorcli.core.regions import Shape
 from tensorcli.core.sparse import Scattered, Sparse
 from tensorcli.core.tensor import Array, InMemory, Sink
@@ -82,9 +81,9 @@ class Planner:
         self.write(Goal(node, (result,)) for node, result in zip(nodes, results, strict=True))
         return [result.array for result in results]
 
-    def sweep(
+    def sweep[Result](
         self, nodes: Sequence[Node], visit: Visit[Result], demands: Demands, whole: Shape = (), run: Shape = ()
-    ) -> Generator[Result, None, None]:
+    ) -> Generator[Result]:
         """Visit the blocks of nodes of one shape. The blocks are at least `whole` and, if they can be, `run`."""
         if nodes[0].size:
             self.prepare(nodes)
@@ -261,9 +260,9 @@ class Planner:
                 for job, notes in zip(jobs, all_notes, strict=True):
                     job.collect(notes)
 
-    def _pass(
+    def _pass[Result](
         self, nodes: Sequence[Node], visit: Visit[Result], demands: Demands, least: Needs
-    ) -> Generator[Result, None, None]:
+    ) -> Generator[Result]:
         workspace, shape = self.workspace, nodes[0].shape
         survey, nodes = self.prepare(nodes), [self.resolve(node) for node in nodes]
         needs = combined([least, *(survey.needs[node] for node in nodes)])

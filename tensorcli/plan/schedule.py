@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,9 +18,9 @@ from tensorcli.plan.graph import Call, Constant, Kernel, Lanes, Map, Node, Part,
 
 # The part of a node that a block needs. Each axis has its positions, and the axis of the pass that picks among
 # them; or None, if every block needs them all.
-Window: TypeAlias = tuple[tuple[int | None, range], ...]
-Use: TypeAlias = tuple[Node, Window]
-ArgsOf: TypeAlias = Callable[[Node], list[Node]]
+type Window = tuple[tuple[int | None, range], ...]
+type Use = tuple[Node, Window]
+type ArgsOf = Callable[[Node], list[Node]]
 
 
 class Step(NamedTuple):

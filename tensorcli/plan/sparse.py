@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tensorcli.core.dtypes import INT64, DType
-from tensorcli.core.passes import Pass, Result
+from tensorcli.core.passes import Pass
 from tensorcli.core.regions import Shape, shape_of, whole
 from tensorcli.core.sparse import Coo, Entries, Portion, Sparse, row_interval
 from tensorcli.core.tensor import Array
@@ -65,7 +65,7 @@ class Form(NamedTuple):
     functions: Functions
     fills: list[Array]  # each node's value where nothing is stored, as an array of one
 
-    def run(self, visit: Callable[[Entries, list[Array]], Result]) -> Generator[Result, None, None]:
+    def run[Result](self, visit: Callable[[Entries, list[Array]], Result]) -> Generator[Result]:
         entries, stored = task_entries(self.workspace), self.stored
         portions = list(stored.portions(self.rows, entries)) if stored.size else []
         loads = (max(portion.entries, len(portion.rows) * stored.lists_empty_rows) for portion in portions)
@@ -75,7 +75,7 @@ class Form(NamedTuple):
         return self.workspace.runner.run(Pass(kernel, portions, len(portions), task_bytes))
 
 
-def _visit_portion(
+def _visit_portion[Result](
     stored: Sparse,
     steps: Sequence[Callable[[Entries], Entries]],
     functions: Functions,
@@ -92,7 +92,7 @@ def with_values(entries: Entries, blocks: list[Array]) -> Entries:
     return entries._replace(values=blocks[0])
 
 
-def form_of(planner: "Planner", nodes: Sequence[Node]) -> Form | None:
+def form_of(planner: Planner, nodes: Sequence[Node]) -> Form | None:
     """None unless the nodes have one sparse base, and can be computed where it stores nothing."""
     if not planner.survey(nodes).sparse:
         return None
@@ -125,14 +125,14 @@ def _whole(workspace: Workspace, tensor: Sparse, functions: Functions) -> Form:
     )
 
 
-def _scalar(planner: "Planner", node: Node) -> Array:
+def _scalar(planner: Planner, node: Node) -> Array:
     if isinstance(node, Constant):
         return node.value
     planner.spool_streams([node])  # a form may be asked for again, and other scalars may read the same pipe
     return planner.compute([node])[0].reshape(())
 
 
-def _viewed(planner: "Planner", form: Form, view: View) -> Form:
+def _viewed(planner: Planner, form: Form, view: View) -> Form:
     """Crop the entries. If the view also changes their order, sort them into a new tensor."""
     shape, region = view.args[0].shape, tuple(axis if axis.step > 0 else axis[::-1] for axis in view.region)
     crop = partial(_cropped, form.functions, shape, region)
@@ -170,7 +170,7 @@ def _moved(view: View, entries: Entries, blocks: list[Array]) -> tuple[Array, Ar
 
 
 def ordered(
-    planner: "Planner", name: str, shape: Shape, dtype: DType, pieces: Iterable[tuple[Array, Array]], fill: Array = 0
+    planner: Planner, name: str, shape: Shape, dtype: DType, pieces: Iterable[tuple[Array, Array]], fill: Array = 0
 ) -> Coo:
     """Sort positions and their values, in scratch if they are many."""
     spools = Spool(planner.workspace, INT64), Spool(planner.workspace, dtype)

@@ -32,7 +32,7 @@ class Partial(NamedTuple):
     unbroken: Array  # how many entries follow each other from there without a gap
     state: State
 
-    def at(self, index: Array) -> "Partial":
+    def at(self, index: Array) -> Partial:
         lanes, count, first, unbroken, *state = (_picked(part, index) for part in (*self[:4], *self.state))
         return Partial(lanes, count, first, unbroken, tuple(state))
 
@@ -43,7 +43,7 @@ def _picked(figures: Array, index: Array) -> Array:
     return figures.take(index, mode="wrap") if figures.strides[0] else figures  # all alike, in any order
 
 
-def reduce(planner: "Planner", call: Reduce) -> list[Node] | None:
+def reduce(planner: Planner, call: Reduce) -> list[Node] | None:
     """The parts of `call`, or None if it has to be done densely."""
     (arg,), reducer, workspace = call.args, call.reducer, planner.workspace
     form = sparse.form_of(planner, [arg])

@@ -55,7 +55,7 @@ class Survey:
         tensor, itemsize = node.tensor, node.dtype.itemsize
         needs = no_needs(node.shape, itemsize)
         if tensor.chunks:
-            chunk = tuple(map(min, tensor.chunks, node.shape))
+            chunk = tuple(map(min, tensor.chunks, node.shape, strict=True))
             return needs._replace(chunk=chunk, chunk_weight=itemsize, largest_chunk=prod(tensor.chunks) * itemsize)
         if tensor.order is not None:
             return needs._replace(run=run_shape(self.workspace, node.shape, itemsize, tensor.order))
@@ -67,7 +67,7 @@ class Survey:
         def thinned(lengths: Shape) -> Shape:
             return tuple(min(len(axis), -(-n // abs(axis.step))) for axis, n in zip(node.region, lengths, strict=True))
 
-        whole = tuple(map(min, needs.whole, shape_of(node.region)))
+        whole = tuple(map(min, needs.whole, shape_of(node.region), strict=True))
         needs = needs.scaled(prod(needs.whole) / prod(whole))  # part of a lane costs as much as all of it
         return needs._replace(whole=whole, run=thinned(needs.run), chunk=thinned(needs.chunk)).rearranged(node.axes)
 

@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from math import prod
-from typing import Any, Generic, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from tensorcli.core.device import CPU, Device
-from tensorcli.core.passes import Pass, Result
+from tensorcli.core.passes import Pass
 from tensorcli.core.regions import Grid, Region, Shape, whole
 from tensorcli.core.tensor import Array, Namespace
 from tensorcli.core.workspace import Workspace
 from tensorcli.plan.needs import Blocking, Demands, Needs
 from tensorcli.plan.schedule import Schedule
 
-Blocks: TypeAlias = Iterator[tuple[Region, Any]]
-Task: TypeAlias = list[tuple[Region, dict[int, Array]]]  # tiles, each with what was read for it from pipes
+type Blocks = Iterator[tuple[Region, Any]]
+type Task = list[tuple[Region, dict[int, Array]]]  # tiles, each with what was read for it from pipes
 
 # Arrays that a kernel makes besides its result. Sorting with indices is the hungriest.
 KERNEL_ARRAYS = 3
@@ -30,14 +30,14 @@ def without_regions(blocks: Blocks) -> list[Any]:
     return [computed for _, computed in blocks]
 
 
-class Visit(NamedTuple, Generic[Result]):
+class Visit[Result](NamedTuple):
     """What a task does with its blocks. `on_host` gets each one's region, with what `on_device` made of it."""
 
     on_host: Callable[[Blocks], Result]
     on_device: Callable[..., Any] = _unchanged
 
 
-def make_pass(
+def make_pass[Result](
     workspace: Workspace,
     schedule: Schedule,
     shape: Shape,
@@ -72,7 +72,7 @@ def make_pass(
     return Pass(kernel, tasks(), -(-len(grid) // batch), int(decoding + computing + waiting))
 
 
-def _run_task(
+def _run_task[Result](
     device: Device, schedule: Schedule, block: Shape, chunked: list[int], visit: Visit[Result], task: Task
 ) -> Result:
     def compute(region: Region, tile: Region, held: dict[int, Array], device: Device) -> Any:

@@ -1,9 +1,10 @@
 """Run a pass on a Dask cluster, which is used only as a map. This is the one home of Dask."""
 
 import logging
+import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from itertools import islice
@@ -11,14 +12,15 @@ from typing import Any
 
 import distributed
 
-from tensorcli import __version__
 from tensorcli.core.errors import Error
 from tensorcli.core.files import OnlyHere
-from tensorcli.core.passes import Pass, Result, Runner
+from tensorcli.core.passes import Pass, Runner
 from tensorcli.runners.shipping import Parcel, Whereabouts
 
 CONNECT_SECONDS = 5
 WORKER_SECONDS = 60
+# How long the work waits with no worker at all. A nanny needs a few seconds to restart one.
+DESERTED_SECONDS = 20
 # Dask spends a few milliseconds on each of its tasks, which is what one of ours may take in all.
 MOST_TO_A_GROUP = 64
 GROUPS_TO_A_THREAD = 4
@@ -30,28 +32,27 @@ class ClusterRunner:
     def __init__(self, client: Any, local: Runner, memory: int) -> None:
         self._client, self._local, self._memory = client, local, memory
         self._seen: set[Whereabouts] = set()
-        for worker, version in self._ask_workers(_version_finder()).items():
-            if version != __version__:
-                has = f"tensorcli {version}" if version else "no tensorcli"
-                raise Error(f"--scheduler: worker {worker} has {has}, and this is {__version__}; install the same")
+        self._checked: set[str] = set()
+        self._check_versions()
 
     @property
     def threads(self) -> int:
         return max(1, sum(self._client.nthreads().values()))
 
-    def run(self, work: Pass[Result]) -> Generator[Result, None, None]:
+    def run[Result](self, work: Pass[Result]) -> Generator[Result]:
         try:
             parcel = Parcel.of(work.kernel)
         except OnlyHere:
             yield from self._local.run(work)
             return
+        self._check_versions()
         if unseen := set(parcel.files) - self._seen:
-            self._ask_workers(_open_all, list(unseen))
+            self._require_visible(list(unseen))
             self._seen |= unseen
         with _translated():
             yield from self._map(parcel, work)
 
-    def _map(self, parcel: Parcel, work: Pass[Result]) -> Iterator[Result]:
+    def _map[Result](self, parcel: Parcel, work: Pass[Result]) -> Iterator[Result]:
         in_flight = GROUPS_TO_A_THREAD * self.threads
         size = max(1, min(MOST_TO_A_GROUP, work.task_count // in_flight, self._memory // 8 // max(1, work.task_bytes)))
         # Made by a task, so that Dask can make it again if the only worker that has it dies.
@@ -62,35 +63,58 @@ class ClusterRunner:
             for number, group in enumerate(iter(lambda: _Opaque(islice(tasks, size)), [])):
                 pending.append(self._client.submit(Parcel.run, shared, group, pure=False, priority=-number))
                 if len(pending) >= in_flight:
-                    yield from pending.popleft().result()
+                    yield from self._awaited(pending.popleft())
             while pending:
-                yield from pending.popleft().result()
+                yield from self._awaited(pending.popleft())
         finally:
             for future in (shared, *pending):
                 future.release()
 
-    def _ask_workers(self, question: Callable[..., Any], *args: Any) -> dict[str, Any]:
-        """Each worker's answer. One that has just died has none."""
+    def _awaited(self, future: Any) -> Any:
+        """Dask itself would wait for ever for a new worker."""
+        staffed = time.monotonic()
+        while True:
+            try:
+                return future.result(timeout=1)
+            except TimeoutError:
+                if future.done():  # it finished just now, or the task itself timed out
+                    return future.result()
+            if self._client.nthreads():
+                staffed = time.monotonic()
+            elif time.monotonic() > staffed + DESERTED_SECONDS:
+                raise Error("--scheduler: every worker is gone; see their logs, start new ones and run this again")
+
+    def _check_versions(self) -> None:
+        """Kernels travel as bytecode, which crashes another Python. Asking for versions sends none."""
         with _translated():
-            answers: dict[str, Any] = self._client.run(question, *args, on_error="return")
+            if self._client.nthreads().keys() <= self._checked:
+                return
+            found = self._client.get_versions(packages=["tensorcli"])
+        own = _versions(found["client"])
+        for worker, report in found["workers"].items():
+            for name, version in _versions(report).items():
+                if version != own[name]:
+                    has = f"{name} {version}" if version else f"no {name}"
+                    raise Error(f"--scheduler: worker {worker} has {has}, and this is {own[name]}; install the same")
+        self._checked.update(found["workers"])
+
+    def _require_visible(self, files: Sequence[Whereabouts]) -> None:
+        """Any other failure is that of a worker which has just died."""
+        with _translated():
+            answers = self._client.run(_open_all, files, on_error="return")
         for answer in answers.values():
             if isinstance(answer, Error):
                 raise Error(f"{answer}; the workers and this command must share a file system")
-        return {worker: answer for worker, answer in answers.items() if not isinstance(answer, Exception)}
 
 
 class _Opaque(list[Any]):
     """A list that Dask does not search for tasks, which is slow and would rebuild its tuples."""
 
 
-def _version_finder() -> Callable[[], str | None]:
-    def version() -> str | None:  # a nested function is sent whole, so it runs where tensorcli is missing
-        try:
-            return str(__import__("tensorcli").__version__)
-        except ImportError:
-            return None
-
-    return version
+def _versions(report: Mapping[str, Any]) -> dict[str, str]:
+    """What a worker must share with the client. Python and NumPy may differ in their patch numbers."""
+    found = {name: str(report["packages"].get(name) or "") for name in ("python", "tensorcli", "numpy")}
+    return {name: text if name == "tensorcli" else ".".join(text.split(".")[:2]) for name, text in found.items()}
 
 
 def _open_all(files: Sequence[Whereabouts]) -> None:
@@ -104,7 +128,7 @@ def _translated() -> Iterator[None]:
         yield
     except distributed.KilledWorker:
         raise Error("--scheduler: one task killed several workers; give a --memory that each of them has") from None
-    except (CancelledError, distributed.comm.CommClosedError):
+    except CancelledError, distributed.comm.CommClosedError:
         raise Error("--scheduler: the connection to the scheduler was lost") from None
 
 
@@ -116,7 +140,7 @@ def connected(address: str, local: Runner, threads: int, memory: int) -> Iterato
         target = stack.enter_context(_local_cluster(threads)) if address == "local" else address
         try:
             client = stack.enter_context(distributed.Client(target, timeout=CONNECT_SECONDS, set_as_default=False))
-        except (OSError, ValueError, TypeError):
+        except OSError, ValueError, TypeError:
             raise Error(
                 f"--scheduler: no Dask scheduler answers at {address}; write tcp://HOST:PORT, or local"
             ) from None

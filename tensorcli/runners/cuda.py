@@ -10,10 +10,9 @@ from tensorcli.core import dtypes
 from tensorcli.core.device import CPU, Device
 from tensorcli.core.dtypes import FLOAT32, FLOAT64, DType
 from tensorcli.core.errors import Error
-from tensorcli.core.passes import Result
 from tensorcli.core.tensor import Array
 
-LEAST_CUPY = (14, 1)  # earlier versions mis-sort silently when the GPU runs out of memory
+LEAST_CUPY = (14, 3)  # what the extras ask for; before 14.1, a sort that ran out of GPU memory was silently wrong
 INSTALL = "install tensorcli[cuda12] or tensorcli[cuda13], whichever matches your CUDA"
 # CuPy lacks these, or treats NaN, infinities, signs or wide shifts in its own way.
 LEFT_TO_NUMPY = {
@@ -53,11 +52,11 @@ class Cuda(Device):
                 raise Subnormal
         return array
 
-    def compute(self, work: Callable[[Device], Result]) -> Result:
+    def compute[Result](self, work: Callable[[Device], Result]) -> Result:
         try:
             with self._cupy.cuda.Stream.ptds:
                 result: Result = self._download(work(self))
-        except (Subnormal, self._cupy.cuda.memory.OutOfMemoryError):
+        except Subnormal, self._cupy.cuda.memory.OutOfMemoryError:
             return work(CPU)
         return result
 
@@ -83,6 +82,14 @@ class LikeNumpy:
     def take(self, array: Array, indices: Array, mode: str) -> Array:
         assert mode == "wrap"  # which is all that CuPy does
         return array.take(indices)
+
+    def minmax(self, array: Array) -> tuple[Array, Array]:
+        return array.min(), array.max()
+
+    def sort(self, array: Array, descending: bool = False) -> Array:
+        if not descending:
+            return self._cupy.sort(array)
+        return -self._cupy.sort(-array) if array.dtype.kind == "f" else ~self._cupy.sort(~array)
 
     def vecdot(self, a: Array, b: Array) -> Array:
         return (a * b).sum(axis=-1)
@@ -128,7 +135,7 @@ def _load_cupy() -> tuple[Any, Callable[..., Array]]:
         cause = "is not installed" if error.name == "cupy" else f"does not load ({str(error).strip()[:200]})"
         raise Error(f"--device cuda: CuPy {cause}; {INSTALL}") from None
     if tuple(map(int, cupy.__version__.split(".")[:2])) < LEAST_CUPY:
-        raise Error(f"--device cuda: CuPy {cupy.__version__} is older than 14.1; {INSTALL}")
+        raise Error(f"--device cuda: CuPy {cupy.__version__} is older than 14.3; {INSTALL}")
     runtime = cupy.cuda.runtime
     if not runtime.driverGetVersion():
         raise Error("--device cuda: there is no NVIDIA driver; install one, or use --device cpu")

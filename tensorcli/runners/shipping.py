@@ -1,22 +1,20 @@
 """Pickle a kernel for another machine. Its files travel as paths, and are opened and checked on arrival."""
 
-import ctypes
 import io
 import os
 import pickle
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import cloudpickle
 
+from tensorcli.core import system
 from tensorcli.core.errors import Named
 from tensorcli.core.files import File, OnlyHere, Stream
 from tensorcli.core.passes import prepare_thread
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 # What guards or caches a tensor's state in one process starts afresh in another.
 FRESH = {type(threading.Lock()): threading.Lock, threading.local: threading.local}
 
@@ -66,13 +64,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return (FRESH[type(thing)], ()) if type(thing) in FRESH else super().reducer_override(thing)
 
 
-def _keep_freed_memory() -> None:
-    """Dask tells glibc to return freed memory at once, so every block would fault in fresh pages."""
-    with suppress(AttributeError):
-        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 32 << 20)
-        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 64 << 20)
-
-
 class Parcel:
     """A worker unpacks it once, and holds its files open for as long as Dask holds the parcel."""
 
@@ -80,7 +71,7 @@ class Parcel:
         self.pickled, self.files = pickled, files
 
     @classmethod
-    def of(cls, kernel: Callable[[Any], Any]) -> "Parcel":
+    def of(cls, kernel: Callable[[Any], Any]) -> Parcel:
         pickler = _Pickler(buffer := io.BytesIO())
         pickler.files = {}
         pickler.dump(kernel)
@@ -91,7 +82,7 @@ class Parcel:
 
     @cached_property
     def _unpacked(self) -> tuple[Callable[[Any], Any], list[File]]:
-        _keep_freed_memory()
+        system.keep_freed_memory()  # Dask tells glibc to return it at once
         files = {place: place.open() for place in self.files}
 
         class Unpickler(pickle.Unpickler):

@@ -12,13 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from tensorcli.core import system
 from tensorcli.core.errors import Error
-from tensorcli.core.passes import Pass, Result, prepare_thread
+from tensorcli.core.passes import Pass, prepare_thread
 
 # Starts a task, and gives a function that waits for its result.
-Submit = Callable[[Callable[[Any], Any], Any], Callable[[], Any]]
+type Submit = Callable[[Callable[[Any], Any], Any], Callable[[], Any]]
 
-# Work that holds the GIL goes to forked processes, if there is enough of it to repay starting them.
+# Work that holds the GIL goes to other processes, if there is enough of it to repay starting them.
 FORK_TASKS = 8
 
 
@@ -31,7 +32,7 @@ class ThreadRunner:
         self._heap_bytes = min(30 << 20, memory // 16)
         np.empty(self._heap_bytes, np.uint8)
 
-    def run(self, work: Pass[Result]) -> Generator[Result, None, None]:
+    def run[Result](self, work: Pass[Result]) -> Generator[Result]:
         heap_bytes = self._heap_bytes if work.task_bytes > 1 << 20 else 0
         _use_huge_pages(heap_bytes)
         threads = min(self.threads, work.task_count, self.memory * 3 // 4 // max(1, work.task_bytes))
@@ -122,7 +123,7 @@ def _processes(count: int) -> Iterator[Submit]:
     from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
     from multiprocessing import get_context
 
-    pool = ProcessPoolExecutor(count, get_context("fork"), initializer=_follow_parent)
+    pool = ProcessPoolExecutor(count, get_context("fork" if system.may_fork() else "spawn"), initializer=_follow_parent)
     try:
         yield lambda kernel, task: pool.submit(kernel, task).result
     except BrokenExecutor:
@@ -140,6 +141,7 @@ def _follow_parent() -> None:
             parent.join()
         os._exit(1)
 
+    prepare_thread()
     for number in (signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

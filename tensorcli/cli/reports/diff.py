@@ -12,7 +12,7 @@ from tensorcli.core.errors import Named, counted, listing
 from tensorcli.expr.value import Value, from_tensor
 from tensorcli.ops.compare import diff
 
-Pair = tuple[str, Value | None, Value | None]
+type Pair = tuple[str, Value | None, Value | None]
 
 
 def report(session: Session, a: str, b: str, rtol: float, atol: float) -> int:

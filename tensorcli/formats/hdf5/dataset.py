@@ -156,7 +156,7 @@ class ByChunks(ByLibrary):
         self._filters, self._stored, self._chunk = filters, dataset.dtype, dataset.chunks
 
     def read(self, region: Region) -> Array:
-        met = list(product(*map(_chunks_met, region, self._chunk)))
+        met = list(product(*map(_chunks_met, region, self._chunk, strict=True)))
         if len(met) == 1:
             return self._part(region, *zip(*met[0], strict=True))
         block = np.empty(shape_of(region), self.dtype, "F" if self._chunk[-1] < 16 < self._chunk[0] else "C")

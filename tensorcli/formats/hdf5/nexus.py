@@ -37,5 +37,5 @@ def _next_step(group: h5py.Group) -> str | None:
 def _marked(group: h5py.Group, name: str, key: str, value: str) -> bool:
     try:
         return str(attribute(group[name], key)) == value
-    except (KeyError, RuntimeError, OSError):  # a link that leads nowhere
+    except KeyError, RuntimeError, OSError:  # a link that leads nowhere
         return False

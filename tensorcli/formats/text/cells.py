@@ -14,7 +14,7 @@ HEXADECIMAL = re.compile(r"[-+]?0x[\da-f]+", re.ASCII)
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[.,' \xa0\u202f]\d{3})+(?:[.,]\d+)?", re.ASCII)
 SPREADSHEET_ERROR = re.compile(r"#(?:DIV/0!|VALUE!|NUM!|REF!|NAME\?|NULL!)", re.IGNORECASE)
 
-Cell = bool | int | float | None  # None is a missing cell
+type Cell = bool | int | float | None  # None is a missing cell
 
 
 def normalised(cell: str) -> str:

@@ -1,0 +1,148 @@
+"""Every call that differs between operating systems. Those for macOS follow its manuals, and are not tested."""
+
+import errno
+import fcntl
+import os
+import resource
+import signal
+import sys
+from contextlib import suppress
+from typing import Any
+
+ACCESS_LIST = "system.posix_acl_access"
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+MACOS_OPEN_FILES = 10240  # its hard limit reads as infinite, and asking for that fails
+IS_LINUX = sys.platform == "linux"
+
+
+def kernel_text(path: str) -> str:
+    """The text of a file in /proc or /sys, or nothing where there is no such file."""
+    with suppress(OSError), open(path, errors="replace") as file:
+        return file.read()
+    return ""
+
+
+def _libc() -> Any:
+    import ctypes
+
+    return ctypes.CDLL(None, use_errno=True)
+
+
+# Files
+
+
+def raise_open_file_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (hard, max(soft, MACOS_OPEN_FILES)):
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return
+
+
+def allocate(fd: int, offset: int, size: int) -> None:
+    """Claim disk space, where the file system can. Where it cannot, `posix_fallocate` would write to every block."""
+    if not IS_LINUX:
+        return
+    import ctypes
+
+    if _libc().fallocate(fd, 0, ctypes.c_int64(offset), ctypes.c_int64(size)):
+        number = ctypes.get_errno()
+        if number not in (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINTR):
+            raise OSError(number, os.strerror(number))
+
+
+def flush_to_disk(fd: int) -> None:
+    if full_flush := getattr(fcntl, "F_FULLFSYNC", None):  # on macOS, `fsync` leaves the data in the drive's cache
+        with suppress(OSError):
+            fcntl.fcntl(fd, full_flush)
+            return
+    os.fsync(fd)
+
+
+def copy_in_kernel(source: int, start: int, target: int, offset: int, size: int) -> int:
+    """Copy some bytes, by sharing their blocks if the file system can. Gives how many; none if it cannot be done."""
+    with suppress(OSError, AttributeError):
+        return os.copy_file_range(source, target, min(size, 1 << 28), start, offset)
+    return 0
+
+
+def copy_access_list(source: int, target: int) -> None:
+    with suppress(OSError, AttributeError):  # the folder's default list may grant what the old file did not
+        os.removexattr(target, ACCESS_LIST)
+    with suppress(OSError, AttributeError):
+        os.setxattr(target, ACCESS_LIST, os.getxattr(source, ACCESS_LIST))
+
+
+def is_open_for_writing(fd: int) -> bool:
+    """Whether a process of this machine has the file open to write, which it may do without any lock."""
+    if not IS_LINUX:
+        return False
+    with suppress(OSError):  # a lease is refused if so, but also on NFS and on the files of other users
+        fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)  # the usual signal for a broken lease would end this process
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        return False
+    from glob import iglob
+
+    status = os.fstat(fd)
+    for link in iglob("/proc/[0-9]*/fd/*"):
+        with suppress(OSError):  # a link's own mode is that of the descriptor
+            if os.lstat(link).st_mode & 0o200 and os.path.samestat(os.stat(link), status):
+                return True
+    return False
+
+
+# Pipes
+
+
+def widen_pipe(fd: int, nbytes: int = 1 << 20) -> None:
+    """Let a pipe hold a whole block, so that its two ends seldom wait for each other."""
+    with suppress(OSError, AttributeError):
+        fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, nbytes)
+
+
+def lend_to_pipe(fd: int, address: int, size: int) -> int:
+    """Hand a pipe pages of memory without copying them. Gives how many bytes it took; none after a failure."""
+    import ctypes
+
+    return max(0, int(_libc().vmsplice(fd, (ctypes.c_size_t * 2)(address, size), ctypes.c_size_t(1), 0)))
+
+
+# Processes
+
+
+def keep_freed_memory() -> None:
+    """Have glibc keep large blocks for the next allocation, which would otherwise fault in fresh pages."""
+    with suppress(AttributeError):
+        _libc().mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        _libc().mallopt(M_TRIM_THRESHOLD, 64 << 20)
+
+
+def _process_fields(pid: int | str) -> list[str]:
+    """The fields of /proc/PID/stat from the third on. The second is a name, which may hold anything."""
+    return kernel_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
+def may_fork() -> bool:
+    """A child would inherit any lock that another thread holds, and the libraries of macOS start threads unseen."""
+    return _process_fields("self")[17:18] == ["1"]
+
+
+def process_space() -> str:
+    """Text that two processes share only if a process id means the same to both."""
+    with suppress(OSError):
+        return kernel_text("/proc/sys/kernel/random/boot_id") + os.readlink("/proc/self/ns/pid")
+    return os.uname().nodename
+
+
+def process_start(pid: int) -> int | None:
+    """A number that tells a running process from a later one with its id, or 0 if none is known. None if it ended."""
+    if fields := _process_fields(pid):
+        return None if fields[0] in "ZX" else int(fields[19])
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError, OverflowError:
+        return None
+    except PermissionError:
+        pass
+    return 0
