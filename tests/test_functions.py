@@ -31,7 +31,7 @@ CASES = {
     "invert": ["i", "x > 0"],
     "ldexp": ["s, k", "x, -2"],
     "square negative positive conjugate absolute sign real imag angle sqrt exp log sin cos tanh": ["s", "i", "z"],
-    "isnan isinf isfinite logical_not nan_to_num rint": ["s", "i", "z"],
+    "isnan isinf isfinite ismissing logical_not nan_to_num rint": ["s", "i", "z"],
     "floor ceil trunc relu cbrt exp2 expm1 log2 log10 log1p tan arcsin arccos arctan sinh cosh": ["s", "i"],
     "arcsinh arccosh arctanh degrees radians fabs spacing sigmoid erf sinc signbit isposinf isneginf": ["s", "i"],
     "reciprocal": ["s", "z"],
@@ -81,6 +81,7 @@ ORACLES = {
     **{"int": np.int64, "float": np.float64, "complex": np.complex128, "norm": np.linalg.norm},
     "sigmoid": special.expit,
     "fix": np.trunc,  # NumPy deprecates its own, with this in its place
+    "ismissing": np.ma.getmaskarray,
     "relu": lambda a: np.maximum(a, 0),
     "coord": lambda a, axis: np.indices(a.shape)[axis],
 }

@@ -1,6 +1,7 @@
 """Reading HDF5: filters, chunks, types, links, virtual datasets and NeXus."""
 
 import os
+import subprocess
 import zlib
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import h5py
 import hdf5plugin
 import numpy as np
 import pytest
-from support import NUMPY_DTYPES, assert_same, pick, random_tensor
+from support import COMMAND, NUMPY_DTYPES, assert_same, pick, random_tensor
 
 from tensorcli.formats.hdf5 import codec
 
@@ -144,6 +145,34 @@ def test_integers_of_unusual_precision(cli):
     assert_same(cli.result("convert", "f.h5"), np.int16([-5, 9]))
 
 
+def test_bools_of_one_bit(cli):
+    bit = h5py.h5t.decode(h5py.h5t.STD_B8LE.encode()[:-2] + b"\x01\x00")  # as PyTables and pandas write them
+    record = h5py.h5t.create(h5py.h5t.COMPOUND, 3)
+    record.insert(b"ok", 0, bit), record.insert(b"n", 1, h5py.h5t.STD_I16BE)
+    with h5py.File("f.h5", "w") as file:
+        for name, kind, data in ((b"x", bit, [1, 0, 1]), (b"t", record, [1, 0, 5, 0, 0, 6, 1, 1, 0])):
+            dataset = h5py.h5d.create(file.id, name, kind, h5py.h5s.create_simple((3,)))
+            dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, np.uint8(data), kind)
+    assert_same(cli.result("convert", "f.h5:x[1:]"), [False, True])
+    assert_same(cli.result("convert", "f.h5:t/ok"), [True, False, True])
+    assert_same(cli.result("convert", "f.h5:t/n[::2]"), np.int16([5, 256]))
+
+
+@pytest.mark.seeds(8)
+def test_more_chunks_than_one_call_may_touch(cli, rng, monkeypatch):
+    monkeypatch.setattr("tensorcli.formats.hdf5.dataset.MOST_CHUNKS", pick(rng, [1, 3, 7]))
+    write(x := rng.random((23, 17)), chunks=tuple(rng.integers(1, 5, 2)))
+    step = pick(rng, [1, 2, 5, -3])
+    assert_same(cli.result("convert", f"f.h5[1:, ::{step}]"), x[1:, ::step])
+
+
+def test_a_file_that_is_being_appended_to(cli):
+    with h5py.File("f.h5", "w", libver="latest") as file:
+        file.create_dataset("x", data=[1, 2], maxshape=(None,))
+        file.swmr_mode = True
+        assert subprocess.check_output([*COMMAND, "eval", "sum(x)", "f.h5", "-q"]) == b"3\n"
+
+
 def test_record_fields(cli, rng):
     records = np.zeros(5, [("name", "S3"), ("price", ">f4"), ("at", [("x", "i2"), ("box", "u1", (2,))])])
     records["price"], records["at"]["box"] = rng.random(5), rng.integers(0, 99, (5, 2))
@@ -176,13 +205,15 @@ def test_links(cli):
         file["group/back"], file["alias"] = file["/"], h5py.SoftLink("/group/kernel:0")
         file["far"], file["gone"] = h5py.ExternalLink("other.h5", "x"), h5py.ExternalLink("gone.h5", "x")
         file["dangling"], file["loop"] = h5py.SoftLink("/nowhere"), h5py.SoftLink("/loop")
-    assert listed(cli, "in/f.h5") == ["far", "group/kernel:0"]
+    assert "is a link to gone.h5:x" in cli.fails("convert", "--all", "in/f.h5", "-o", "all.npz")
     for name, expected in {"alias": GRID, "group/back/group/kernel:0": GRID, "far": -GRID}.items():
         assert_same(cli.result("convert", f"in/f.h5:{name}"), expected)
     for name, target in {"dangling": "/nowhere", "gone": "gone.h5:x", "loop": "/loop"}.items():
         assert f"is a link to {target}" in cli.fails("show", f"in/f.h5:{name}")
     assert "is a group" in cli.fails("show", "in/f.h5:group")
     assert "holds 2 tensors" in cli.fails("show", "in/f.h5")
+    write(GRID, "in/gone.h5")
+    assert listed(cli, "in/f.h5") == ["far", "gone", "group/kernel:0"]
 
 
 def test_name_that_is_not_utf8_is_not_overlooked(cli):

@@ -1,7 +1,7 @@
-"""MATLAB files of every version, and Matrix Market."""
+"""MATLAB files of every version."""
 
-import gc
 import os
+import struct
 from pathlib import Path
 
 import h5py
@@ -66,6 +66,8 @@ def test_modern_text_and_cells_are_no_tensors(cli, modern):
     assert "holds text" in cli.fails("show", "f.mat:text")
     assert "a MATLAB cell" in cli.fails("show", "f.mat:cells")
     assert "holds 7 tensors" in cli.fails("show", "f.mat")
+    assert_same(cli.result("convert", "f.mat:cells/0"), [[1.0]])
+    assert "cells/0" in [tensor["name"] for tensor in cli.json("diff", "f.mat", "f.mat")["tensors"]]
 
 
 @pytest.mark.parametrize("compressed", [False, True])
@@ -97,38 +99,47 @@ def test_old_cut_short(cli):
     assert "cut short or damaged" in cli.fails("show", "f.mat")
 
 
-def test_whole_file_formats_respect_the_budget(cli, monkeypatch):
+@pytest.mark.parametrize("compressed", [False, True])
+def test_old_structs_and_cells_hold_tensors(cli, compressed):
+    runs = np.array([(1.0, "a"), (CUBE, "b")], [("y", object), ("name", object)])
+    cells = np.array([MATRIX, "text", {"s": sparse.csc_array(MATRIX > 0)}], object)
+    io.savemat("f.mat", {"one": {"a": {"b": CUBE}}, "runs": runs, "c": cells}, do_compression=compressed)
+    expected = {"one/a/b": CUBE, "runs/y/0": [[1.0]], "runs/y/1": CUBE, "c/0": MATRIX, "c/2/s": MATRIX > 0}
+    cli("convert", "--all", "f.mat", "-o", "all.npz")
+    with np.load("all.npz") as archive:
+        assert list(archive) == list(expected)
+        for name, array in expected.items():
+            assert_same(archive[name], array)
+            assert_same(cli.result("convert", f"f.mat:{name}"), array)
+
+
+def test_an_object_does_not_hide_the_other_variables(cli):
+    def element(type, data):
+        return struct.pack("<II", type, len(data)) + data + bytes(-len(data) % 8)
+
+    io.savemat("f.mat", {"v": CUBE})
+    with open("f.mat", "ab") as file:
+        file.write(element(14, element(6, struct.pack("<II", 17, 0)) + element(1, b"when") + element(1, b"MCOS")))
+    assert_same(cli.result("convert", "f.mat"), CUBE)
+    assert "a MATLAB object" in cli.fails("show", "f.mat:when")
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_an_old_variable_need_not_fit_in_memory(cli, rng, monkeypatch, compressed):
     monkeypatch.setattr(workspace, "SLACK_BYTES", 0)
-    io.savemat("f.mat", {"v": np.ones((100, 100))})
-    io.mmwrite("f.mtx", np.ones((100, 100)))
-    for path in ("f.mat", "f.mtx"):
-        assert "read whole" in cli.fails("convert", path, "-o", "out.npy", "--memory", "16K")
+    io.savemat("f.mat", {"v": (x := rng.random((100, 100)))}, do_compression=compressed)
+    assert_same(cli.result("convert", "f.mat", "--memory", "16K"), x)
 
 
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("array real general\n2 3\n0\n-1\n2.5\n0\n0\n4", MATRIX),
-        ("coordinate integer general\n% twice\n1 2 2\n1 2 3\n1 2 4", [[0, 7]]),
-        ("coordinate pattern symmetric\n2 2 1\n2 1", [[0.0, 1], [1, 0]]),
-        ("coordinate complex hermitian\n2 2 1\n2 1 1 2", [[0, 1 - 2j], [1 + 2j, 0]]),
-        ("coordinate real general\n1 1 1\n1 1 inf", [[np.inf]]),
-    ],
-)
-def test_matrix_market(cli, text, expected):
-    assert_same(cli.result("convert", "-", stdin=f"%%MatrixMarket matrix {text}\n".encode()), expected)
-
-
-@pytest.mark.parametrize(
-    ("body", "message"),
-    [("1 1 1\n1 1 1e999", "too large"), ("2 2 2\n1 1 1", "can be read"), ("1 1 1\n2 1 1", "can be read")],
-)
-def test_bad_matrix_market(cli, body, message):
-    Path("f.mtx").write_text(f"%%MatrixMarket matrix coordinate real general\n{body}\n")
-    assert message in cli.fails("show", "f.mtx")
-
-
-def test_a_refused_file_leaves_no_parser_behind(cli):
-    Path("f.mtx").write_text("%%MatrixMarket vector coordinate real general\n3 1\n1 1\n")
-    assert "Vector" in cli.run("info", "f.mtx").err
-    gc.collect()  # one that outlived its file would abort the process here
+def test_the_files_of_scipy_s_own_tests(cli):
+    """MATLAB 4 to 7 wrote them, in both byte orders."""
+    compared = 0
+    for path in sorted((Path(io.matlab.__file__).parent / "tests/data").glob("test*_[4-7]*.mat")):
+        if "hdf5" not in path.name:
+            for name, value in io.loadmat(path, spmatrix=False).items():
+                if getattr(value, "dtype", np.dtype("O")).kind in "biufc" and not name.startswith("__"):
+                    dense = value.toarray() if sparse.issparse(value) else value
+                    np.testing.assert_array_equal(cli.result("convert", f"{path}:{name}"), dense)
+                    compared += 1
+            assert "damaged" not in cli.run("check", path).err
+    assert compared > 30

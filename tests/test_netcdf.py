@@ -2,12 +2,13 @@
 
 import os
 
+import h5py
 import netCDF4
 import numpy as np
 import pytest
 from support import assert_same, pick, random_limits
 
-FORMATS = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF4_CLASSIC", "NETCDF4"]
+FORMATS = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA", "NETCDF4_CLASSIC", "NETCDF4"]
 both = pytest.mark.parametrize("format", ["NETCDF3_CLASSIC", "NETCDF4"])
 
 
@@ -32,7 +33,9 @@ def assert_as_library(cli, name="v", *options):
 @pytest.mark.seeds(80)
 def test_decoding(cli, rng):
     format = pick(rng, FORMATS)
-    dtype = np.dtype(pick(rng, ["i1", "i2", "i4", "f4", "f8", *["u1", "u2", "u4", "i8"] * (format == "NETCDF4")]))
+    dtype = np.dtype(
+        pick(rng, ["i1", "i2", "i4", "f4", "f8", *["u1", "u2", "u4", "i8"] * format.endswith(("4", "DATA"))])
+    )
     stored = rng.integers(-9 * (dtype.kind != "u"), 10, (5, 8)).astype(dtype)
     stored[0, 0] = pick(rng, [0, netCDF4.default_fillvals[dtype.str[1:]]])
     choices = {
@@ -114,5 +117,28 @@ def test_cut_short(cli, format):
     assert "cut short" in cli.fails("show", "f.nc")
 
 
-def test_cdf5_is_refused_with_the_fix(cli):
-    assert "nccopy" in cli.fails("show", write("NETCDF3_64BIT_DATA", np.zeros(3)))
+@pytest.mark.parametrize("format", FORMATS[:3])
+def test_attributes_may_have_any_name(cli, format):
+    with netCDF4.Dataset(write(format, np.float32([1, 2]), data=np.int16([7, 8]), shape="round"), "r+") as file:
+        file.setncatts({"mode": "survey", "variables": 3.5})
+    cli("convert", "--all", "f.nc", "-o", "f.h5")
+    with h5py.File("f.h5") as file:
+        assert (dict(file.attrs), file["v"][:].tolist()) == ({"mode": "survey", "variables": 3.5}, [1, 2])
+        assert (file["v"].attrs["data"].tolist(), file["v"].attrs["shape"]) == ([7, 8], "round")
+
+
+@pytest.mark.parametrize("format", FORMATS[:3])
+def test_a_lone_record_variable_is_not_padded(cli, format):
+    with netCDF4.Dataset("f.nc", "w", format=format) as file:
+        file.createDimension("time", None), file.createDimension("x", 3)
+        file.createVariable("v", "i1", ["time", "x"])[:] = np.arange(12).reshape(4, 3)
+    assert_as_library(cli)
+
+
+def test_records_of_gigabytes(cli):
+    with netCDF4.Dataset("f.nc", "w", format="NETCDF3_64BIT_DATA") as file:
+        file.set_fill_off()  # so the file has holes, and takes no room
+        file.createDimension("time", None), file.createDimension("x", 700_000_000)
+        file.createVariable("v", "i8", ["time", "x"])[1, -2:] = [5, 6]
+    assert_same(cli.result("convert", "f.nc[1, -2:]", "--raw"), [5, 6])
+    os.unlink("f.nc")

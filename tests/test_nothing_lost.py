@@ -1,7 +1,7 @@
 """Kills, signals and full disks at every step, and writers that race."""
 
 import errno
-import fcntl
+import fcntl  # noqa: F401 - for the programs that hold a file
 import itertools
 import os
 import resource
@@ -11,7 +11,6 @@ import subprocess
 import sys
 import threading
 import time
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -201,15 +200,6 @@ def test_a_replacement_is_flushed_before_it_is_renamed(cli, job, monkeypatch):
     assert renamed == [True] * len(job.new)
 
 
-def test_a_sweep_spares_running_commands_and_other_files(cli):
-    Path(".tensorcli-notes.tmp").touch()
-    Path(".tensorcli-dead.tmp").touch()
-    with open(".tensorcli-0123.tmp", "w") as live:
-        fcntl.flock(live, fcntl.LOCK_SH)
-        cli("eval", "1", "-o", "one.npy")
-    assert sorted(leftovers()) == [".tensorcli-0123.tmp", ".tensorcli-notes.tmp"]
-
-
 def race(commands):
     """The exit status of each, all started at one moment."""
     reader, writer = os.pipe()
@@ -275,7 +265,7 @@ def test_a_file_that_another_program_holds_is_left_alone(cli, monkeypatch, path,
         with open(reader, "rb", buffering=0) as pipe:
             assert pipe.read(1)
         assert f"{path}: {cause}" in cli.fails("eval", "1", "-o", f"{path}:new", option)
-        assert path == "a.npz" or f"{path}: {cause}" in cli.fails("show", path)
+        assert "r+" not in holder or f"{path}: {cause}" in cli.fails("show", path)
     finally:
         os.kill(child, signal.SIGKILL)
         wait(child)

@@ -124,7 +124,7 @@ def test_attributes_stay_with_what_is_kept(cli):
     cli("sort", "a.h5:/g/b", "-fo", "a.h5:/g/b")
     cli("convert", "a.h5:/g/a", "-o", "a.h5:/c")
     with h5py.File("a.h5") as file:
-        assert [file[name].attrs.get("units") for name in ("/", "g", "g/a", "g/b", "c")] == ["m", "m", "m", None, "m"]
+        assert [file[name].attrs.get("units") for name in ("/", "g", "g/a", "g/b", "c")] == ["m"] * 5
 
 
 def test_force_harms_nothing_but_the_tensor(cli):
@@ -234,4 +234,6 @@ def test_surprising_outcomes_are_pointed_out(cli):
     assert cli.json("eval", "ones((2, 2))", "-o", "a.h5ad")["warnings"] == []
     assert "without the names" in cli("convert", "a.h5ad", "-o", "b.h5ad").err
     assert cli.json("csr-pack", "a.h5ad", "-o", "m.npz")["outputs"][0]["address"] == "m.npz"
-    assert "would replace all" in cli.fails("convert", "x.npy", "-o", "m.npz:extra")
+    assert "for itself" in cli.fails("convert", "x.npy", "-fo", "m.npz:indices")
+    Path("text.npz").write_text("1\n")
+    assert "would replace all" in cli.fails("convert", "x.npy", "-o", "text.npz:extra")

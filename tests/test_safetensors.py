@@ -49,7 +49,7 @@ def test_what_the_format_cannot_hold(cli):
         ({"shape": [-2]}, "damaged safetensors header"),
         ({"data_offsets": [8, 0]}, "damaged safetensors header"),
         ({"data_offsets": [4, 12]}, "cut short"),
-        ({"dtype": "F4"}, "the type F4"),
+        ({"dtype": "U3"}, "the type U3"),
     ],
 )
 def test_bad_headers(cli, change, message):

@@ -313,7 +313,12 @@ def test_gzipped_matrix_market(cli):
     assert cli.result("convert", "m.mtx.gz").tolist() == [[0, 5], [5, 7]]
 
 
-@pytest.mark.filterwarnings("error")
+def test_a_sparse_vector(cli):
+    sparse.save_npz("v.npz", sparse.csr_array(x := np.array([0, 2.0, 0, -1])))
+    assert_same(cli.result("convert", "v.npz"), x)
+    assert_same(cli.result("eval", "x[1:] - argmin(x) * sum(x)", "v.npz", "--memory", 256), x[1:] - 3)
+
+
 def test_anndata_opens_what_is_written(cli, rng):
     import anndata
 

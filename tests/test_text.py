@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from support import NUMPY_DTYPES, REALS, assert_same, pick, random_limits, random_shape, random_tensor
 
-from tensorcli.formats.text import reader
+from tensorcli.formats.text import lines, sample
 
 PLAIN = [[1.5, -2.0], [3.0, 40.0]]
 SPELLINGS = {
@@ -29,7 +29,18 @@ SPELLINGS = {
     "Excel's hint": "sep=;\nx;y\n1,5;-2\n3;40\n",
     "units": "x,y\nm,kg\n1.5,-2\n3,40\n",
     "underline": "x    y\n---  ---\n1.5  -2\n3    40\n",
-    "blank rows": "1.5,-2\n\n,\n3,40\n,\n\n",
+    "blank rows": ",\n1.5,-2\n\n3,40\n,\n\n",
+    "blank rows between labelled ones": "a,1.5,-2\n,,\nb,3,40\n",
+    "R's write.table without quotes": "x\ty\n7157\t1.5\t-2\n1956\t3\t40\n",
+    "a title that is one cell short": "Results\n1.5;-2\n3;40\n",
+    "a corner over words": ",2020,2021\na,1.5,-2\nb,3,40\n",
+    "a corner over a count": ",2020,2021\n1,1.5,-2\n2,3,40\n",
+    "a corner beside words": ",x,y\n17,1.5,-2\n4,3,40\n",
+    "words anywhere": "x,name,y,remark\n1.5,Ann Lee,-2,\n3,Bo,40,checked; twice\n",
+    "a remark of two lines": 'x,y,remark\n1.5,-2,"one,\n2,3"\n3,40,"a ""b"""\n',
+    "labels with #": "id,x,y\n#1,1.5,-2\n# a comment, of sorts\nRun #2,3,40\n",
+    "only labels with #": "colour,x,y\n#ff0000,1.5,-2\n#00ff00,3,40\n",
+    "a row that is commented out": "#########\n1.5,-2\n# 7,8\n3,40\n",
     "trailing separators": "x,y,\n1.5,-2,\n3,40,\n",
     "empty first column": ",1.5,-2\n,3,40\n",
     "indented with tabs": "\t1.5\t-2\n\t3\t40\n",
@@ -67,6 +78,9 @@ def test_spellings_of_one_table(cli, spelling):
         ("1,,NA\n***,#N/A,2\n", [[1, nan, nan], [nan, nan, 2]]),
         ("a,b\n1,\n2,\n", [[1, nan], [2, nan]]),
         ("a\tb\n1\t\n\t3\n", [[1, nan], [nan, 3]]),
+        (",1.5\n,2\n3,4\n", [[nan, 1.5], [nan, 2], [3, 4]]),
+        ("kind,n\nall,1\ntotal,2\nall,3\ntotal,4\n", [1, 2, 3, 4]),
+        ("Totally fine,1\nTotal sales,2\n", [1, 2]),
         ("1 2\t3\n4 5\t6\n", [[1, 2, 3], [4, 5, 6]]),
         ("1.234;0.125\n", [[1.234, 0.125]]),
         (b"\xb5m,\xb0C\n1,2\n", [[1, 2]]),
@@ -83,6 +97,9 @@ def test_values_and_types(cli, text, expected):
         ("2020,2021\n1,2\n", "--header", [[1, 2]]),
         ("x,2020,2021\na,1,2\nb,3,4\n", "--header", [[1, 2], [3, 4]]),
         (",2,3\n4,5,6\n", "--no-header", [[nan, 2, 3], [4, 5, 6]]),
+        (",2.5,3\n4,5,6\n", "--header", [[5, 6]]),
+        ("1,2\n,\n3,4\n", "--blank-rows=skip", [[1, 2], [3, 4]]),
+        ("1,2\n,\n3,4\n,\n", "--blank-rows=missing", [[1, 2], [nan, nan], [3, 4], [nan, nan]]),
         ("x\n1,5\n2,5\n", "--header", [1.5, 2.5]),
         ("x\n1,5\n2,5\n", "--no-header", [[1, 5], [2, 5]]),
         ("Title\nsample 1\n5\n6\n", "--header", [5, 6]),
@@ -100,6 +117,15 @@ def test_header_option_settles_it(cli, text, option, expected):
         ("1,2\n# note\n3,oops\n5,6\n", "line 3, column 2: 'oops' is not a number"),
         ("1,oops\n3,4\n5,6\n", "line 1, column 2: 'oops' is not a number; use --header"),
         ("x,y\n1,oops\n3,4\n", "line 2, column 2: 'oops' is not a number\n"),
+        (",2.5,3\n4,5,6\n7,8,9\n", "use --no-header to read every number, or --header"),
+        ("a,b\n1,2\n,\n3,4\n", "line 3 has only separators"),
+        ("a,b\n1,2\n#####,4\n", "line 3, column 1: '#####'"),
+        ("a\n######\n1\n2\n", "line 2, column 1: '######'"),
+        ("a,share\n1,12%\n2,5%\n", "line 2, column 2: '12%'"),
+        ("1,2\n" * 600 + "3,oops\n", "line 601, column 2: 'oops'"),
+        ("a,b\n" + "1,\n" * 600 + "1,2\n3,oops\n", "line 603, column 2: 'oops'"),
+        ("a,b\n" + "1,pending\n" * 501 + "3,4\n" * 600, "column 2 starts with words"),
+        ('a,1\n"b,2\nc,3\nd,4\n', "line 2"),
         ("1O\n1\n2\n", "line 1, column 1: '1O'"),
         ("loss\n#DIV/0!\n1\n2\n", "line 2, column 1: '#DIV/0!'"),
         ("loss\nabout 0.5\n1\n2\n", "line 2, column 1: 'about 0.5'"),
@@ -130,9 +156,80 @@ def test_summary_says_what_was_skipped(cli):
     report = cli.json("convert", table("Title\n,x,y\na,1,NA\n,,\nb,3,4\nTotal,4,4\n"), "-o", "out.npy")
     assert report["inputs"][0]["notes"] == [
         "skipped 2 header lines, a label column, 1 blank row",
-        "1 missing cell read as NaN",
-        "the last row looks like totals, and was read as data",
+        "1 missing cell",
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "warning"),
+    [
+        ("name,a\nx,1\ny,3\nGrand Total,4\n,\n# end\n", [1, 3], "the last row, which is labelled Grand Total"),
+        ("year,a\n2020,1\n2021,3\nTOTAL,4", [[2020, 1], [2021, 3]], "labelled TOTAL"),
+        ("a,1\nb,2\n3,3\n", [1, 2, 3], "column 1 as words, with 1 cell"),
+        ("1,5kg\n2,6kg\n", [1, 2], "column 2 as words, with 2 cells"),
+        ("Results\n7\t1.5\n9\t2.5\n", [1.5, 2.5], "column 1 as labels"),
+    ],
+)
+def test_numbers_that_are_left_out_are_never_left_out_quietly(cli, text, expected, warning):
+    assert_same(cli.result("convert", table(text)), expected)
+    for command in (["convert", "-q"], ["check", "-q"], ["info"], ["show"]):
+        assert warning in cli(*command, "t.csv").err
+    assert warning in cli("convert", "--each", "t.csv", "-qo", "{stem}.npy").err
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_clean_reading_has_no_warning(cli, spelling):
+    assert cli("convert", table(SPELLINGS[spelling]), "-q").err == ""
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "expected"),
+    [
+        (",1.5", "2.5,1.5", [2.5, 1.5]),
+        ("1,2,", "1,2,3", [1, 2, 3]),
+        ("1,2,", "1,2,late", [1, 2]),
+        ("1,,2", "1,ok,2", [1, 2]),
+    ],
+)
+def test_a_column_that_is_blank_at_first(cli, first, last, expected):
+    assert cli.result("convert", table(f"{first}\n" * 600 + last))[-1].tolist() == expected
+
+
+@pytest.mark.seeds(60)
+def test_missing_cells_and_words_anywhere_in_pieces_of_any_size(cli, rng, monkeypatch):
+    """Lines may be longer than a piece, and than what is sampled of them."""
+    monkeypatch.setattr(lines, "PIECE_CHARACTERS", pick(rng, [7, 100, 1 << 20]))
+    monkeypatch.setattr(lines, "LONG_LINE", pick(rng, [16, 1 << 20]))
+    if is_wide := rng.random() < 0.4:
+        monkeypatch.setattr(sample, "WIDE_LINE", 200)
+    separator, shape = pick(rng, ",;\t "), (rng.integers(3, 12), 120 if is_wide else rng.integers(2, 9))
+    x = rng.integers(-999, 999, shape) / pick(rng, [1, 16])
+    gaps = rng.random(shape) < pick(rng, [0, 0.05, 0.4])
+    gaps[:2] = False
+    gaps[:, 0] &= ~gaps.all(1)
+    marks = ["NA", "N/A", "#N/A", "***", "?", ".", "missing", *["", " ", '"NA"'] * (separator != " ")]
+    cells = np.where(gaps, rng.choice(marks, shape), np.vectorize("{:g}".format)(x)).tolist()
+    header = [f"c{column}" for column in range(shape[1])]
+    for column in sorted({pick(rng, [0, shape[1]] if is_wide else range(shape[1])) for _ in range(rng.integers(3))})[
+        ::-1
+    ]:
+        for row in (header, *cells):
+            row.insert(column, pick(rng, ["word", "é", f'"a{separator}b"'][: 2 if is_wide else 3]))
+    text = pick(rng, ["\n", "\r\n"]).join(separator.join(row) for row in [header] * rng.integers(2) + cells)
+    expected = np.where(gaps, nan, x) if gaps.any() or (x % 1).any() else x.astype(int)
+    assert_same(cli.result("convert", table(text), "--threads", 1), expected)
+    assert_same(cli.result("eval", "ismissing(x)", "t.csv", "--threads", 1), gaps)
+
+
+def test_a_few_missing_cells_do_not_need_the_slow_parser(cli, monkeypatch):
+    monkeypatch.setattr("tensorcli.formats.text.rows.value_of", pytest.fail)
+    assert cli("eval", "sum(x)", table("a,1,,3,\nb,NA,5,,\n\nc,,,9,\n")).out == b"18.0\n"
+
+
+def test_a_large_integer_among_later_floats_is_not_rounded(cli, monkeypatch):
+    monkeypatch.setattr(lines, "PIECE_CHARACTERS", 32)
+    for cells in (["0.5"] * 50 + [str(2**53 + 1)] * 50, [str(2**53 + 1)] * 50 + ["NA"] * 50):
+        assert "cannot hold 9007199254740993" in cli.fails("show", table("\n".join(cells)), "--threads", 1)
 
 
 @pytest.mark.parametrize(("cell", "total"), [("NA", b"3.0\n"), ("nan", b"nan\n")])
@@ -149,13 +246,13 @@ def test_standard_input(cli):
     [(True, 2, "int64"), (1, 0.5, "float64"), (1, 2**63, "uint64"), (2**63, -1, "float64"), (0.5, True, "float64")],
 )
 def test_late_lines_widen_the_type(cli, monkeypatch, first, last, dtype):
-    monkeypatch.setattr(reader, "PIECE_CHARACTERS", 32)
+    monkeypatch.setattr(lines, "PIECE_CHARACTERS", 32)
     cells = [first] * 50 + [last] * 50
     assert_same(cli.result("convert", table("\n".join(map(str, cells)))), np.array(cells, dtype))
 
 
 def test_lines_are_counted_across_pieces(cli, monkeypatch):
-    monkeypatch.setattr(reader, "PIECE_CHARACTERS", 32)
+    monkeypatch.setattr(lines, "PIECE_CHARACTERS", 32)
     assert "line 102, column 2" in cli.fails("show", table("x,y\n" + "1,2\n" * 100 + "3,z\n"))
 
 

@@ -108,7 +108,7 @@ def _gather(container: str, staged: Iterable[str], settings: Settings, engine: E
 
     def gather(paths: Sequence[str], target: str) -> str:
         with Session(Call("convert", {}, {MAIN: target}), settings._replace(dtype=None), engine) as session:
-            convert_all(session, *paths)
+            convert_all(session, paths, "merge")
         return target
 
     written = [path for path in staged if os.path.exists(path)]

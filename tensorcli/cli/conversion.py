@@ -1,13 +1,16 @@
 """`convert`: copy tensors, with the attributes that describe them."""
 
+from collections.abc import Sequence
+from typing import Literal
+
 from tensorcli.cli.options import MAIN
 from tensorcli.cli.session import Opened, Session
-from tensorcli.core.dtypes import NotNumeric
+from tensorcli.core.dtypes import NotNumeric, kind
 from tensorcli.core.errors import Error, Named, listing
 from tensorcli.expr.value import from_tensor
 from tensorcli.formats import registry
 from tensorcli.formats.base import Reader
-from tensorcli.formats.outputs import Output
+from tensorcli.formats.destinations import Collection, Output
 
 
 def convert_one(session: Session, address: str) -> None:
@@ -19,18 +22,19 @@ def convert_one(session: Session, address: str) -> None:
     session.run({})
 
 
-def convert_all(session: Session, *addresses: str) -> None:
+def convert_all(session: Session, addresses: Sequence[str], others: Literal["merge", "replace"] | None) -> None:
     """The output's :NAME, if it has one, is the group that the tensors go under."""
     target = session.container_output()
     assert target.format
     if not registry.writer_for(target.format).default_name:
         raise Named(f"{target}: --all needs a container to write to: .h5, .npz or .safetensors")
-    left_out = [name for address in addresses for name in _add_all(session, address, target, target.format)]
+    collection = Collection(target.name.strip("/"), others)
+    left_out = [name for address in addresses for name in _add_all(session, address, target, target.format, collection)]
     _report_left_out(session, left_out)
     session.run({})
 
 
-def _add_all(session: Session, address: str, target: Output, format: str) -> list[str]:
+def _add_all(session: Session, address: str, target: Output, format: str, collection: Collection) -> list[str]:
     """Gives the attributes that had to be left out."""
     if session.inputs.is_sliced(address):
         raise Named(f"{address}: --all copies whole tensors and takes no slice; leave out one or the other")
@@ -39,13 +43,17 @@ def _add_all(session: Session, address: str, target: Output, format: str) -> lis
     if len(skipped) == len(members):
         raise Error(f"{address}: holds no numeric tensor")
     reader, left_out = session.inputs.reader(path), []
-    may_stay_sparse = len(members) == 1 or format != "npz"  # a sparse .npz holds nothing else
-    for name in (name for name in members if name not in skipped):
-        found = session.inputs.member(path, name)
+    may_stay_sparse = len(members) == 1 or format != "npz"  # a .npz has one sparse matrix at most, without a name
+    copied = [session.inputs.member(path, name) for name in members if name not in skipped]
+    # A model's step counts and token ids are not weights.
+    floats_only = session.dtype and kind(session.dtype) == "f" and any(kind(it.tensor.dtype) == "f" for it in copied)
+    for found in copied:
+        name = found.name
         output = session.outputs[name] = target._replace(name=_under(target, name)).with_format(format)
-        session.results.add_output(output, check=False)
+        session.results.add_output(output, collection)
         session.opened.append(Opened(reader.label(name), None, found, value := from_tensor(found.tensor)))
-        session.results.add(MAIN, output, session.as_asked(value), may_stay_sparse)
+        value = value if floats_only and kind(value.dtype) != "f" else session.as_asked(value)
+        session.results.add(MAIN, output, value, may_stay_sparse or not (name.strip("/") or target.name))
         left_out += _describe(session, reader, name, output, output.name) if name else []
     # How the names that the address covers begin.
     start = session.inputs.group(address) if session.inputs.is_container(address) else f"{next(iter(members))}/"
@@ -54,7 +62,7 @@ def _add_all(session: Session, address: str, target: Output, format: str) -> lis
             left_out += _describe(session, reader, group, target, _under(target, group))
     if skipped:
         session.warn(f"left out what is not a numeric tensor: {listing(skipped)}")
-    if aliases := [name for name in reader.aliases() if name.startswith(start)]:
+    if aliases := [name for name in reader.aliases() if name.startswith(start) and name not in members]:
         session.warn(f"left out links to what has another name: {listing(aliases)}")
     return left_out
 

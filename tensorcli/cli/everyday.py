@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tensorcli.cli.options import MAIN, command, flag, inputs, main_output, number, subject
+from tensorcli.cli.options import MAIN, command, exclusive, flag, inputs, main_output, number, subject
 
 if TYPE_CHECKING:
     from tensorcli.cli.session import Session
@@ -116,9 +116,11 @@ def check(session: Session, addresses: Addresses, expression: str) -> int:
     "convert",
     inputs("INPUT", required=True),
     flag("--all", "everything", help="Every tensor of a container."),
+    flag("--merge", help="With --all, keep the output's tensors that the input lacks."),
+    flag("--replace", help="With --all, drop all that the output file or group held."),
     main_output(),
 )
-def convert(session: Session, addresses: Addresses, everything: bool) -> None:
+def convert(session: Session, addresses: Addresses, everything: bool, merge: bool, replace: bool) -> None:
     """Copy a tensor, or a whole container, to another format.
 
     \b
@@ -128,7 +130,13 @@ def convert(session: Session, addresses: Addresses, everything: bool) -> None:
 
     if len(addresses) > 1:
         raise click.UsageError(f"Got {len(addresses)} inputs, and convert takes one; name the output with -o.")
-    (conversion.convert_all if everything else conversion.convert_one)(session, addresses[0])
+    exclusive(merge=merge, replace=replace)
+    if everything:
+        conversion.convert_all(session, addresses, "merge" if merge else "replace" if replace else None)
+    elif merge or replace:
+        raise click.UsageError(f"--{'merge' if merge else 'replace'} needs --all.")
+    else:
+        conversion.convert_one(session, addresses[0])
 
 
 @command(

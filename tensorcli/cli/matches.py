@@ -10,7 +10,7 @@ import click
 
 from tensorcli.cli.options import Call
 from tensorcli.core.errors import Error, Named, about
-from tensorcli.formats.address import STANDARD_STREAM, input_address, possible_paths, split_label, stem
+from tensorcli.formats.address import STANDARD_STREAM, input_address, possible_paths, refuse_url, split_label, stem
 
 FIELD = re.compile(r"\{([A-Za-z_]+)\}")
 
@@ -25,6 +25,7 @@ def matches(call: Call) -> list[Match]:
     if not (addresses := call.arguments.get("addresses")):
         raise click.UsageError("--each needs an input: a quoted pattern, or @FILE with one address to a line.")
     (label, pattern), others = split_label(addresses[0]), addresses[1:]
+    refuse_url(pattern)
     if others and os.path.exists(pattern):
         raise Error(f"--each got the file {pattern} and other inputs; quote the pattern, and put it first")
     if any(split_label(text)[1].partition("[")[0] == STANDARD_STREAM for text in addresses):

@@ -102,7 +102,7 @@ def _extremum_command(name: str, extreme: str) -> Command:
     ) -> None:
         import numpy as np
 
-        from tensorcli.expr import creation, reductions
+        from tensorcli.expr import creation, missing, reductions
         from tensorcli.ops.argmax import sample_axis
 
         session.declare_outputs()
@@ -111,14 +111,18 @@ def _extremum_command(name: str, extreme: str) -> Command:
             axis = sample_axis(x.shape, axis, input_dims)
             indices, values = reductions.extremum(name == "argmax", skip_nan, x, axis, keepdims)
         if backward:
-            session.write({MAIN: creation.full_like(x, 0), "values": values})
+            session.write({MAIN: creation.full(x.shape, 0, missing.as_written(x).dtype), "values": values})
             return
-        watched = ({} if x.is_integer else {"values": values}) | ({"indices": indices} if axis is None else {})
+        watched = {} if x.is_integer else {"values": missing.replaced_by(values, 0)}
+        watched |= {"indices": indices} if axis is None else {}
+        watched |= {"empty": missing.with_nan(creation.full_like(values, 0, np.dtype("f4")))} if x.missing else {}
         tallies = session.write({MAIN: indices, "values": values}, watched)
+        if x.missing and tallies["empty"].nan:
+            session.facts["missing lanes"] = tallies["empty"].nan
         if axis is None and (index := tallies["indices"].minimum) >= 0:
             session.facts["coordinates"] = [int(at) for at in np.unravel_index(index, x.shape)]
         lanes = 0 if x.is_integer else tallies["values"].nan
-        if lanes and (skip_nan or x.has_missing):
+        if lanes and skip_nan:
             session.facts["lanes with only NaN"] = lanes
         elif lanes:
             session.warn(f"NaN won in {counted(lanes, 'lane')} of {indices.node.size:,}; --skip-nan ignores it")

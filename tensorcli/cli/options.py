@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import click
 
@@ -27,6 +27,7 @@ class Settings(NamedTuple):
     scheduler: str | None
     raw: bool
     header: bool | None
+    blank_rows: Literal["skip", "missing"] | None
     to: str | None = None
     dtype: str | None = None
     compress: bool = False
@@ -111,8 +112,13 @@ WRITING = [
     flag("--skip-existing", help="With --each, skip a file whose outputs all exist."),
 ]
 READING = [
-    flag("--raw", help="Read netCDF values as stored: no scale, offset or mask."),
+    flag("--raw", help="Read values as stored: no scale or offset, and no cell is missing."),
     click.Option(["--header/--no-header"], default=None, help="Whether a text table has a header row."),
+    click.Option(
+        ["--blank-rows"],
+        type=click.Choice(["skip", "missing"]),
+        help="Whether a text row of bare separators is a spacer or missing cells.",
+    ),
 ]
 RUNNING = [
     flag("-q", "--quiet", help="Print no summary and no progress bar."),

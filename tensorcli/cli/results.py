@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
 
@@ -10,15 +11,17 @@ import numpy as np
 from tensorcli.cli.options import Settings
 from tensorcli.core import dtypes
 from tensorcli.core.dtypes import DType
-from tensorcli.core.errors import Error, Named, about
+from tensorcli.core.errors import Error, Named, about, counted
 from tensorcli.core.regions import Shape
 from tensorcli.core.sparse import Csr
 from tensorcli.core.tensor import InMemory, Sink
-from tensorcli.expr.value import Value
+from tensorcli.expr import missing
+from tensorcli.expr.value import Value, typed
 from tensorcli.formats import registry
+from tensorcli.formats.destinations import Collection, Output, WriteOptions
 from tensorcli.formats.outlet import is_pipe
-from tensorcli.formats.outputs import Output, Outputs, WriteOptions, parse_output
-from tensorcli.ops.tally import Tally
+from tensorcli.formats.outputs import Outputs, parse_output
+from tensorcli.ops.tally import Count, Tally
 from tensorcli.plan import graph
 from tensorcli.plan.graph import Node, Source
 from tensorcli.plan.planner import Goal, Planner
@@ -33,6 +36,7 @@ class Written(NamedTuple):
     scalar: InMemory | None  # the value of a 0-d result
     stored: int | None = None  # how many entries a sparse one has
     nbytes: int = 0
+    missing: Count | None = None  # if it can have missing cells
 
 
 def parse_outputs(addresses: Mapping[str, str], settings: Settings, default: str | None = None) -> dict[str, Output]:
@@ -54,11 +58,15 @@ class Results:
         self._planner, self._settings = planner, settings
         # The option that keeps standard output for its own report, if one does.
         self._reporting = "--each" if settings.each else "--json" if settings.as_json else ""
-        options = WriteOptions(settings.force, settings.compress, settings.in_place, sweep=not settings.each)
+        options = WriteOptions(
+            settings.force, settings.compress, settings.in_place, settings.raw, sweep=not settings.each
+        )
         self._outputs = Outputs(planner.workspace, options)
         self._goals: list[tuple[Node, list[Sink], Tally | None]] = []
         self._written: list[Written] = []
         self._previews: list[Any] = []
+        self._undeclared: list[tuple[Output, Tally, Count]] = []  # outputs that may have missing cells to declare
+        self.warnings: list[str] = []
         self.goes_down_a_pipe = False
         self.commit, self.close = self._outputs.commit, self._outputs.close
 
@@ -72,8 +80,8 @@ class Results:
             self.add_output(outputs[role])
         return outputs
 
-    def add_output(self, output: Output, check: bool = True) -> None:
-        self._outputs.declare(output, check)
+    def add_output(self, output: Output, collection: Collection | None = None) -> None:
+        self._outputs.declare(output, collection)
         workspace = self._planner.workspace
         if output.is_standard_output:
             self.goes_down_a_pipe = is_pipe(1)
@@ -83,6 +91,9 @@ class Results:
     def add(self, role: str, output: Output, value: Value, may_stay_sparse: bool) -> None:
         csr = self._packed(value, output) if may_stay_sparse else None
         format = self._format(output, value.shape, bool(csr))
+        if output.is_standard_output and format in (None, *registry.TEXT_FORMATS):
+            value = self._whole_if_there(value)
+        mask, value = None if csr else value.missing, missing.as_written(value)
         node, tally = value.checked("" if output.is_standard_output else f" of {output}"), Tally()
         scalar = None if value.shape else InMemory(np.empty((), value.dtype))
         address, dtype = str(output), value.dtype
@@ -103,9 +114,23 @@ class Results:
             elif not self._reporting:
                 sinks.append(self._preview(value.shape, dtype))
         self._goals.append((graph.cast(node, dtype), [*sinks, *filter(None, [scalar])], tally))
+        count = mask and Count()
+        if mask and count:
+            self._goals.append((graph.broadcast(mask, value.shape), [count], None))
+            if format and registry.writer_for(format).declares_missing and dtype != dtypes.BOOL:
+                self._undeclared.append((output, tally, count))
         self._written.append(
-            Written(role, address, value.shape, dtype, tally, scalar, nbytes=node.size * dtype.itemsize)
+            Written(role, address, value.shape, dtype, tally, scalar, None, node.size * dtype.itemsize, count or None)
         )
+
+    def _whole_if_there(self, value: Value) -> Value:
+        """Text has no dtype, so a lone integer that could have been missing, and is not, prints as an integer."""
+        if value.shape or not value.missing or value.dtype.kind not in "iu":
+            return value
+        self._planner.spool_streams(columns := missing.as_columns(value))
+        number, is_missing = self._planner.compute(columns)
+        known = typed(graph.constant(number, value.dtype))
+        return replace(known, missing=graph.constant(True, dtypes.BOOL)) if is_missing else known
 
     def describe(self, output: Output, name: str, attributes: Mapping[str, Any]) -> list[str]:
         """Copy attributes to a tensor that has been added, or with "" to its file. Gives those left out."""
@@ -116,14 +141,24 @@ class Results:
     def run(self, watched: Mapping[str, Value], tallied: bool) -> tuple[list[Written], dict[str, Tally]]:
         self._outputs.check()
         tallies = {name: Tally() for name in watched}
+        needed = {tally for _, tally, _ in self._undeclared}
         goals = [
-            Goal(node, (*sinks, tally) if tallied and tally else tuple(sinks)) for node, sinks, tally in self._goals
+            Goal(node, (*sinks, tally) if tally and (tallied or tally in needed) else tuple(sinks))
+            for node, sinks, tally in self._goals
         ]
         goals += [Goal(value.checked(), (tallies[name],)) for name, value in watched.items()]
         self._planner.write(goal for goal in goals if goal.sinks)
         for _, sinks, _ in self._goals:
             for sink in sinks:
                 sink.close()
+        for output, tally, count in self._undeclared:
+            if count.total and tally.nan > count.total:
+                self.warnings.append(
+                    f"{output} has real NaN beside its {counted(count.total, 'missing cell')}, so it declares no "
+                    "_FillValue: a reader would skip those too. All of them will read as NaN"
+                )
+            elif count.total:
+                self._outputs[output].writer(output.format).declare_missing(output.name)
         return self._written, tallies
 
     def show_previews(self) -> None:

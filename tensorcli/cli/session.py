@@ -16,12 +16,12 @@ from tensorcli.cli.results import Results, Written, parse_outputs
 from tensorcli.core import dtypes
 from tensorcli.core.errors import Error, about
 from tensorcli.expr import shaping
-from tensorcli.expr.casts import astype
+from tensorcli.expr.casts import as_asked, astype
 from tensorcli.expr.value import Value, as_value, from_tensor
 from tensorcli.formats.address import STANDARD_STREAM, split_label
 from tensorcli.formats.base import ReadOptions
+from tensorcli.formats.destinations import Output
 from tensorcli.formats.inputs import Input, Inputs
-from tensorcli.formats.outputs import Output
 from tensorcli.ops.tally import Tally
 from tensorcli.plan.planner import Planner
 
@@ -41,11 +41,11 @@ class Session:
         self.command, self.settings, self._engine = call.command, settings, engine
         self.workspace = engine.workspace
         self.planner = Planner(self.workspace)
-        self.inputs = Inputs(self.workspace, ReadOptions(settings.raw, settings.header))
+        self.inputs = Inputs(self.workspace, ReadOptions(settings.raw, settings.header, settings.blank_rows))
         self.results = Results(self.planner, settings)
         self.opened: list[Opened] = []
         self.facts: dict[str, Any] = {}
-        self._dtype = settings.dtype and dtypes.named(settings.dtype)
+        self.dtype = dtypes.named(settings.dtype) if settings.dtype else None
         self._typed_outputs = call.outputs or {MAIN: "-"}
         self.outputs: dict[str, Output] = {}
         self._written: list[Written] | None = None
@@ -61,8 +61,9 @@ class Session:
             cleanup.callback(self.results.close)
             cleanup.callback(self._engine.progress.close)
             if not failure and self._written is not None:
-                self.finish_reading()
-                self.results.commit()
+                self.inputs.verify()
+                self._engine.progress.close()
+                self.results.commit(self.inputs.give_way)
 
     def finish_reading(self) -> None:
         """Fail if an input turns out to be damaged. Nothing is committed or reported before this."""
@@ -72,7 +73,7 @@ class Session:
     def declare_outputs(self, needs_sparse: bool = False) -> list[str]:
         """Refuse outputs that cannot be written, before any input is read. Gives their roles."""
         self.outputs = self.results.declare(self._typed_outputs, needs_sparse)
-        if self._dtype and MAIN not in self.outputs and self.command not in ("eval", "csr-resize"):
+        if self.dtype and MAIN not in self.outputs and self.command not in ("eval", "csr-resize"):
             raise Error("--dtype casts the main result, which is not written; add -o, or leave --dtype out")
         return list(self.outputs)
 
@@ -139,13 +140,13 @@ class Session:
         """A 0-d result comes down a pipe as text. Beside other inputs it takes their type again, as if typed in."""
         found, value = opened.input, opened.value
         is_piped_number = found.path == STANDARD_STREAM and found.reader.format == "text" and found.tensor.shape == (1,)
-        if is_piped_number and found.items is None and len(self.opened) > 1 and not value.has_missing:
+        if is_piped_number and found.items is None and len(self.opened) > 1 and not value.missing:
             return as_value(found.tensor.read((range(1),)).item())
         return value
 
     def as_asked(self, value: Value) -> Value:
         """The main result in the dtype of `--dtype`."""
-        return astype(value, self._dtype) if self._dtype else value
+        return as_asked(value, self.dtype)
 
     def write(
         self, results: Mapping[str, Value], watched: Mapping[str, Value] | None = None, sparse: Collection[str] = ()
@@ -158,7 +159,7 @@ class Session:
     def add(self, role: str, value: Value, may_stay_sparse: bool) -> None:
         """In `eval` every output is a main one."""
         output, is_main = self.outputs[role], role == MAIN or self.command == "eval"
-        value = self.as_asked(value) if is_main and self._dtype else self._like_replaced(value, output)
+        value = self.as_asked(value) if is_main and self.dtype else self._like_replaced(value, output)
         self.results.add(role, output, value, may_stay_sparse)
         for opened in self.opened:
             self._warn_of_surprises(opened, output, self._typed_outputs[role])
@@ -186,20 +187,23 @@ class Session:
     def warn(self, message: str) -> None:
         self._warnings.append(message)
 
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.inputs.warnings, *self._warnings, *self.results.warnings]
+
     def _shows_summary(self) -> bool:
         return not self.settings.quiet and not self.settings.as_json and not self.results.goes_down_a_pipe
 
     def report(self) -> summary.Report:
         figures = self._engine.figures()
-        return summary.collect(self.command, self.opened, self._written or [], self.facts, self._warnings, figures)
+        return summary.collect(self.command, self.opened, self._written or [], self.facts, self.warnings, figures)
 
     def announce(self) -> None:
         """After the commit, show what was written. A command that writes no tensor has printed its own report."""
-        if self._written is None:
-            return
-        self.results.show_previews()
-        if self._shows_summary() or self.settings.as_json:
-            summary.show(self.report(), self.settings.as_json)
+        if self._written is not None:
+            self.results.show_previews()
+            if self._shows_summary() or self.settings.as_json:
+                summary.show(self.report(), self.settings.as_json)
         sys.stdout.flush()
-        for message in self._warnings:
+        for message in self.warnings:
             complain("warning", message)

@@ -16,8 +16,8 @@ from tensorcli.core.workspace import Workspace
 from tensorcli.formats import temporary
 from tensorcli.formats.address import split_label
 from tensorcli.formats.base import ReadOptions
+from tensorcli.formats.destinations import Output
 from tensorcli.formats.inputs import Inputs
-from tensorcli.formats.outputs import Output
 
 
 class Item(NamedTuple):

@@ -60,7 +60,7 @@ def _input(opened: Opened) -> Report:
 
 
 def _output(written: Written) -> Report:
-    role, address, shape, dtype, tally, scalar, stored, nbytes = written
+    role, address, shape, dtype, tally, scalar, stored, nbytes, missing = written
     report: Report = {"address": address, "shape": shape, "dtype": dtype.name, "bytes": nbytes}
     if (name := role.partition("=")[0]) != MAIN:
         report["name"] = name
@@ -69,6 +69,8 @@ def _output(written: Written) -> Report:
         if stored < prod(shape) and dtype.kind != "c":
             tally.append((dtype.type(0), dtype.type(0), 0, 0))
     report |= {"min": tally.minimum, "max": tally.maximum, "nan": tally.nan, "inf": tally.inf}
+    if missing:
+        report |= {"nan": tally.nan - missing.total * (dtype.kind != "b"), "missing": missing.total}
     return report | ({"value": scalar.array[()]} if scalar else {})
 
 
@@ -104,7 +106,7 @@ def show_batch(command: str, reports: Sequence[Report], figures: Mapping[str, An
 
 def _together(tensors: Sequence[Report]) -> Report:
     first, others = tensors[0], len(tensors) - 1
-    joint = {key: sum(tensor.get(key, 0) for tensor in tensors) for key in ("bytes", "nan", "inf")}
+    joint = {key: sum(tensor.get(key, 0) for tensor in tensors) for key in ("bytes", "nan", "inf", "missing")}
     for key, extreme in (("min", min), ("max", max)):
         joint[key] = extreme((tensor[key] for tensor in tensors if tensor.get(key) is not None), default=None)
     alike = {key: first[key] if all(it[key] == first[key] for it in tensors) else "" for key in ("shape", "dtype")}
@@ -114,7 +116,7 @@ def _together(tensors: Sequence[Report]) -> Report:
 
 def _columns(command: str) -> list[Column]:
     words = [Column(command, "dim"), Column("address", "cyan", key=True), Column("shape"), Column("dtype")]
-    figures = ("size", "value", "min", "max", "NaN", "Inf")
+    figures = ("size", "value", "min", "max", "NaN", "Inf", "missing")
     return words + [Column(name, right=True, splits=name == "min") for name in figures]
 
 
@@ -136,6 +138,7 @@ def _row(command: str, side: str, tensor: Report) -> dict[str, Any]:
         "shape": "" if tensor["shape"] == "" else shape_text(tensor["shape"]),
         "dtype": tensor["dtype"],
         "size": size_text(tensor["bytes"]),
+        "missing": f"{tensor['missing']:,}" if tensor.get("missing") else "",
     }
     if "value" in tensor:
         return row | {"value": exact_text(tensor["value"])}

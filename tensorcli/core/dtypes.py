@@ -19,13 +19,27 @@ NUMPY_NAMES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "float32", "float64", "complex64", "complex128"),
 )
-ML_NAMES = ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
+# These take a whole byte in memory, and fewer bits in a file. They have neither NaN nor infinity.
+PACKED_BITS = {"float4_e2m1fn": 4, "float6_e2m3fn": 6, "float6_e3m2fn": 6}
+ML_NAMES: tuple[str, ...] = (
+    "bfloat16",
+    "float8_e4m3fn",
+    "float8_e5m2",
+    "float8_e4m3fnuz",
+    "float8_e5m2fnuz",
+    "float8_e8m0fnu",
+)
+ML_NAMES += tuple(PACKED_BITS)
 ALIASES = {"int": "int64", "float": "float64", "complex": "complex128", "bool_": "bool", "float8": "float8_e4m3fn"}
 NAMES = (*NUMPY_NAMES, *ML_NAMES, *ALIASES)
 
 
-class NotNumeric(Error):
-    """A file's member is something other than a tensor of numbers."""
+class NoTensor(Error):
+    """A file's member is something other than a tensor that can be read. It may hold numbers all the same."""
+
+
+class NotNumeric(NoTensor):
+    """Text or objects, which are all that a command on a whole container may pass over."""
 
 
 def named(name: str) -> DType:
@@ -41,7 +55,7 @@ def named(name: str) -> DType:
 
 
 def is_ml(dtype: DType) -> bool:
-    """Whether this is bfloat16 or a float8, which NumPy and most formats lack."""
+    """Whether this is bfloat16 or a float of 8 bits or fewer, which NumPy and most formats lack."""
     return dtype.type.__module__ == "ml_dtypes"
 
 
@@ -91,4 +105,4 @@ def native(stored: DType) -> DType:
         "m": "time spans",
         "V": "records" if stored.names else "raw bytes",
     }.get(stored.kind, "long doubles, whose layout depends on the machine")
-    raise NotNumeric(f"holds {holds}, not numbers that tensorcli reads")
+    raise (NotNumeric if stored.kind in "SUTO" else NoTensor)(f"holds {holds}, not numbers that tensorcli reads")

@@ -12,6 +12,11 @@ class Named(Error):
     """An error that already says which file it is about."""
 
 
+class Locked(Error):
+    def __str__(self) -> str:
+        return "is locked by another program, which may be writing it"
+
+
 class UnknownName(Error):
     """A typed word that is no input, variable, constant or dtype."""
 

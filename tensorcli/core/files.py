@@ -1,9 +1,11 @@
 """Bytes by offset: from files, which any thread may read and write, and from pipes."""
 
+import fcntl
 import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import IO
 from weakref import finalize
 
@@ -11,15 +13,10 @@ from tensorcli.core import system
 from tensorcli.core.errors import Named, about, size_text
 
 COPY_BYTES = 1 << 20
-TEMPORARY_PREFIX = ".tensorcli-"
 
 
 class OnlyHere(Exception):
     """Another machine cannot read a pipe, or a file that has no name."""
-
-
-def temporary_name() -> str:
-    return f"{TEMPORARY_PREFIX}{os.urandom(8).hex()}.tmp"
 
 
 class Bytes(ABC):
@@ -45,6 +42,21 @@ class Bytes(ABC):
 
     def cut_short(self) -> Named:
         return Named(f"{self.name}: is cut short: it ends before its last element")
+
+
+class Held(Bytes):
+    """In memory."""
+
+    def __init__(self, data: bytearray, name: str) -> None:
+        self.data, self.name = data, name
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        if offset + len(buffer) > len(self.data):
+            raise self.cut_short()
+        buffer[:] = memoryview(self.data)[offset : offset + len(buffer)]
+
+    def write(self, data: bytes, offset: int) -> None:
+        self.data[offset : offset + len(data)] = data
 
 
 class File(Bytes):
@@ -84,6 +96,11 @@ class File(Bytes):
         for piece in source.pieces(start, start + size):
             self.write(piece, offset)
             offset += len(piece)
+
+    def unlock(self) -> None:
+        for lock in (fcntl.flock, fcntl.lockf):
+            with suppress(OSError):
+                lock(self.fd, fcntl.LOCK_UN)
 
     def require_space(self, size: int) -> None:
         disk = os.fstatvfs(self.fd)

@@ -73,6 +73,16 @@ def copy_access_list(source: int, target: int) -> None:
         os.setxattr(target, ACCESS_LIST, os.getxattr(source, ACCESS_LIST))
 
 
+def has_locks(path: str) -> bool:
+    """Whether a file's file system offers `flock`."""
+    try:
+        with open(path, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS)
+    return True
+
+
 def is_open_for_writing(fd: int) -> bool:
     """Whether a process of this machine has the file open to write, which it may do without any lock."""
     if not IS_LINUX:

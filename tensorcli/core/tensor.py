@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorcli.core.dtypes import INT64, DType
 from tensorcli.core.layout import row_major
-from tensorcli.core.regions import Axes, Region, Shape, as_index, checked_shape
+from tensorcli.core.regions import Axes, Grid, Region, Shape, as_index, checked_shape, grown, whole
 
 if TYPE_CHECKING:
     from tensorcli.core.files import Stream
@@ -28,10 +28,10 @@ class Tensor(ABC):
     order: Axes | None = None
     # The pieces that are decoded whole, however little of them is asked for.
     chunks: Shape | None = None
-    # Whether NaN stands for a cell that the file declares missing.
-    has_missing = False
     # What the reader skipped or changed, for the summary.
     notes: tuple[str, ...] = ()
+    # The numbers that it left out without the file showing them to be labels. Every command prints these.
+    warnings: tuple[str, ...] = ()
 
     @abstractmethod
     def read(self, region: Region) -> Array:
@@ -57,6 +57,13 @@ class Tensor(ABC):
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+
+def chunkwise(tensor: Tensor, nbytes: int) -> Grid:
+    """Regions of about so many bytes that cover a tensor, and decode each of its chunks once."""
+    shape = tensor.shape
+    unit = tuple(max(1, min(pair)) for pair in zip(tensor.chunks or (1,) * len(shape), shape, strict=True))
+    return Grid(whole(shape), grown(unit, shape, nbytes // tensor.dtype.itemsize, reversed(range(len(shape)))))
 
 
 class Positions(Tensor):

@@ -1,9 +1,7 @@
 """What a command may use: a runner, a memory budget, and scratch space for what exceeds it."""
 
-import fcntl
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from math import prod
 from weakref import finalize
 
@@ -12,8 +10,9 @@ import numpy as np
 from tensorcli.core.device import CPU, Device
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error, about, size_text
-from tensorcli.core.files import TEMPORARY_PREFIX, File, temporary_name
+from tensorcli.core.files import File
 from tensorcli.core.layout import as_bytes
+from tensorcli.core.ownership import TEMPORARY_PREFIX, temporary_name
 from tensorcli.core.passes import Runner
 from tensorcli.core.raw import Raw, RawFile
 from tensorcli.core.regions import Shape
@@ -92,8 +91,6 @@ class Workspace:
             fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
             file = File(os.fdopen(fd, "r+b", 0), name, path)
             self._removals.append(finalize(file, os.unlink, path))
-            with suppress(OSError):
-                fcntl.flock(file.fd, fcntl.LOCK_SH)  # or another run would sweep it up as a killed one's
             return file
 
     def store(self, shape: Shape, dtype: DType) -> InMemory | RawFile:

@@ -14,7 +14,7 @@ from tensorcli.plan.graph import Constant
 
 def plain(thing: Any) -> Any:
     """A constant as a Python number; anything else as it is."""
-    if isinstance(thing, Value) and isinstance(thing.node, Constant) and not thing.faults:
+    if isinstance(thing, Value) and isinstance(thing.node, Constant) and not thing.faults and not thing.missing:
         return thing.node.value.item()
     return thing
 

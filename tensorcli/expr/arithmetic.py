@@ -11,8 +11,9 @@ from tensorcli.core import dtypes
 from tensorcli.core.dtypes import BOOL, INT64, UINT64, DType
 from tensorcli.core.errors import Error
 from tensorcli.expr import bounds as rules
+from tensorcli.expr import missing
 from tensorcli.expr.casts import astype, truth
-from tensorcli.expr.value import Value, as_result, as_value, broadcast_operands, derived, holds
+from tensorcli.expr.value import Value, as_result, as_value, broadcast_operands, derived, holds, negated, union
 from tensorcli.kernels import elementwise
 from tensorcli.kernels.elementwise import Bounds
 from tensorcli.plan import graph
@@ -35,7 +36,7 @@ def apply(name: str, rule: Callable[..., Bounds] | None, *things: Any) -> Value:
     """The ufunc `name`. With a `rule` for its bounds, integers stay integers."""
     values = broadcast_operands(things)
     if rule and all(value.is_integer for value in values):
-        return _exact(name, rule, values)
+        return _settled_by_tests(name, values, _exact(name, rule, values))
     *inputs, result = map(dtypes.widened, _loop(name, _promotable(values, nominal=True)))
     nodes = [graph.cast(value.node, dtype) for value, dtype in zip(values, inputs, strict=True)]
     exponent = values[-1].literal if name == "power" and result.kind == "f" else None
@@ -73,7 +74,7 @@ def _rounded_like(number: Value, other: Value) -> Value:
 
 def where(condition: Any, x: Any, y: Any) -> Value:
     test, *branches = broadcast_operands([condition, x, y])
-    test = truth(test)
+    test = missing.condition(test)
     bounds = nominal = None
     if all(value.is_integer for value in branches):
         bounds, nominal = rules.hull(*(value.bounds for value in branches)), _common(branches, nominal=True)
@@ -85,19 +86,32 @@ def where(condition: Any, x: Any, y: Any) -> Value:
         chosen, other = (replace(value, node=graph.cast(value.node, dtype)) for value in branches)
     node = graph.mapped(elementwise.select, [test.node, chosen.node, other.node], dtype)
     used = [test, chosen.only_where(test.node), other.only_where(logical_not(test).node)]
-    return derived(node, used, bounds, nominal)
+    masks = [value.missing or graph.constant(False, BOOL) for value in branches]
+    mask = graph.mapped(elementwise.select, [test.node, *masks], BOOL) if chosen.missing or other.missing else None
+    return replace(derived(node, used, bounds, nominal), missing=mask)
 
 
 def logical_not(x: Any) -> Value:
-    return apply("logical_not", None, truth(x))
+    value = truth(x)
+    return replace(apply("logical_not", None, value), tests_missing=value.tests_missing)
 
 
 def logical(name: str, a: Any, b: Any) -> Value:
     """`and`, `or` or `xor`. The right side counts only where the left does not settle the answer."""
     left, right = map(truth, broadcast_operands([a, b]))
     if name != "logical_xor":
-        right = right.only_where((left if name == "logical_and" else logical_not(left)).node)
-    return apply(name, None, left, right)
+        right = right.only_where(missing.condition(left if name == "logical_and" else logical_not(left)).node)
+    return _settled_by_tests(name, [left, right], apply(name, None, left, right))
+
+
+def _settled_by_tests(name: str, operands: Sequence[Value], result: Value) -> Value:
+    """`isnan(x) or x > 0` is true where `x` is missing, and `isfinite(x) and x > 0` false: the test is about them."""
+    tests = [value for value in operands if value.tests_missing]
+    if not tests or result.dtype != BOOL or not name.endswith(("_and", "_or")):
+        return result
+    settled = union(missing.condition(test if name.endswith("_or") else logical_not(test)).node for test in tests)
+    mask = result.missing and settled and graph.ufunc("logical_and", [result.missing, negated(settled)], BOOL)
+    return replace(result, missing=mask, tests_missing=True)
 
 
 def floating(x: Any) -> Value:

@@ -1,5 +1,6 @@
 """Casts that refuse to lose a value."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from tensorcli.core import dtypes
 from tensorcli.core.dtypes import BOOL, DType
 from tensorcli.expr.arguments import as_dtype
-from tensorcli.expr.value import Value, as_value, derived, holds
+from tensorcli.expr.value import Value, as_result, as_value, derived, holds
 from tensorcli.kernels import elementwise
 from tensorcli.plan import graph
 
@@ -20,7 +21,19 @@ def truth(thing: Any) -> Value:
     return derived(graph.mapped(elementwise.is_nonzero, [value.node], BOOL), [value])
 
 
+def as_asked(x: Any, dtype: Any) -> Value:
+    """A cast that the user wrote, or none for None. An integer type is asked for in order to be written as one."""
+    if dtype is None:
+        return as_result(x)
+    value = astype(x, dtype)
+    if not value.missing or value.dtype.kind not in "iu":
+        return value
+    cause = f"{value.dtype} cannot hold the missing cell{{at}}; give such cells a value with nan_to_num"
+    return replace(value, missing=None).failing(value.missing, cause)
+
+
 def astype(x: Any, dtype: Any) -> Value:
+    """Missing cells stay missing."""
     value, dtype = as_value(x), as_dtype(dtype)
     if dtype == BOOL:
         return truth(value)

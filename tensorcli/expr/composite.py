@@ -1,5 +1,6 @@
 """Element-wise functions that are built from the ufuncs, or need a rule of their own."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from tensorcli.core import dtypes
 from tensorcli.core.dtypes import BOOL, FLOAT64
 from tensorcli.core.errors import Error
-from tensorcli.expr import bounds
+from tensorcli.expr import bounds, missing
 from tensorcli.expr.arguments import as_flag, as_integer, as_real
 from tensorcli.expr.arithmetic import apply, compare, floating, where
 from tensorcli.expr.value import Value, as_result, as_value, broadcast_operands, derived
@@ -39,7 +40,14 @@ def invert(x: Any) -> Value:
     value = as_result(x)
     if not value.is_integer:
         raise Error(f"~ takes integers or bools, not {value.dtype}")
-    return derived(graph.ufunc("invert", [value.node], value.dtype), [value], nominal=value.nominal)
+    if value.nominal.kind in "bu" and value.dtype != value.nominal:  # of a signed type, ~x is -x - 1 at any width
+        spelling = "not (...)" if value.nominal == BOOL else f"~{value.nominal}(...)"
+        raise Error(
+            f"this {value.nominal} was widened to {value.dtype} so that it cannot wrap, and ~ would show that width; "
+            f"write {spelling}, or ~{value.dtype}(...) for all of its bits"
+        )
+    inverted = derived(graph.ufunc("invert", [value.node], value.dtype), [value], nominal=value.nominal)
+    return replace(inverted, tests_missing=value.tests_missing)
 
 
 def clip(a: Any, min: Any = None, max: Any = None) -> Value:
@@ -99,18 +107,29 @@ def is_infinity(sign: int, x: Any) -> Value:
     return compare("equal", x, sign * np.inf)
 
 
+def nan_test(name: str, x: Any) -> Value:
+    """`isnan` or `isfinite`, to which a missing cell is NaN."""
+    found = apply(name, None, x)
+    return replace(missing.replaced_by(found, name == "isnan"), tests_missing=bool(found.missing))
+
+
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Value:
     value = as_result(x)
+    if value.is_integer and value.missing:
+        number = as_real(nan, "nan")
+        filler = bool(number) if number in (0, 1) else int(number) if number % 1 == 0 else number
+        return where(missing.is_missing(value), filler, replace(value, missing=None))
     if value.is_integer:
         return value
     given = {"nan": nan, "posinf": posinf, "neginf": neginf}
-    return _function("nan_to_num", floating(value), **{k: as_real(v, k) for k, v in given.items() if v is not None})
+    value = missing.with_nan(floating(value))
+    return _function("nan_to_num", value, **{k: as_real(v, k) for k, v in given.items() if v is not None})
 
 
 def complex_part(name: str, x: Any) -> Value:
     value = as_result(x)
     if dtypes.kind(value.dtype) != "c":
-        return value if name == "real" else where(True, 0, value)
+        return value if name == "real" else replace(where(True, 0, value), missing=value.missing)
     return derived(graph.mapped(elementwise.function, [value.node], np.finfo(value.dtype).dtype, name=name), [value])
 
 

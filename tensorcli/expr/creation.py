@@ -1,5 +1,6 @@
 """Tensors that are made, not read."""
 
+from dataclasses import replace
 from functools import cache
 from math import ceil, isfinite
 from typing import Any
@@ -8,10 +9,10 @@ from tensorcli.core.dtypes import FLOAT64
 from tensorcli.core.errors import Error
 from tensorcli.core.tensor import Positions
 from tensorcli.expr.arguments import as_axis, as_real
-from tensorcli.expr.casts import astype
+from tensorcli.expr.casts import as_asked
 from tensorcli.expr.composite import add, multiply
 from tensorcli.expr.shaping import broadcast_to, sliced
-from tensorcli.expr.value import Value, as_result, typed
+from tensorcli.expr.value import Value, as_result, typed, union
 from tensorcli.plan.graph import Source
 
 
@@ -37,20 +38,21 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Va
     else:
         length, step = ceil((stop - start) / step), float(start + step) - start  # the step that NumPy takes
     value = add(multiply(_positions(max(0, length)), step), start)
-    return value if dtype is None else astype(value, dtype)
+    return as_asked(value, dtype)
 
 
 def array(values: Any, /, dtype: Any = None) -> Value:
-    return as_result(values) if dtype is None else astype(values, dtype)
+    return as_asked(values, dtype)
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Value:
-    return broadcast_to(fill_value if dtype is None else astype(fill_value, dtype), shape)
+    return broadcast_to(as_asked(fill_value, dtype), shape)
 
 
 def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Value:
     like = as_result(a)
-    return full(like.shape, fill_value, like.dtype if dtype is None else dtype)
+    value = full(like.shape, fill_value, like.dtype if dtype is None else dtype)
+    return replace(value, missing=union([value.missing, like.missing]))
 
 
 def filled(fill_value: int, shape: Any, dtype: Any = FLOAT64) -> Value:

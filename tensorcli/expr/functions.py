@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorcli.expr import arithmetic, bounds, casts, composite, creation, ordering, reductions, shaping
+from tensorcli.expr import arithmetic, bounds, casts, composite, creation, missing, ordering, reductions, shaping
 from tensorcli.expr.arguments import as_dtype
 from tensorcli.expr.value import Value
 from tensorcli.kernels.elementwise import Bounds
@@ -39,8 +39,12 @@ def with_nan_form(name: str, function: Function, *first: Any) -> dict[str, Funct
     return {name: partial(function, *first, False), f"nan{name}": partial(function, *first, True)}
 
 
+def _astype(x: Any, dtype: Any) -> Value:
+    return casts.as_asked(x, as_dtype(dtype))
+
+
 def _cast(dtype: str, x: Any) -> Value:
-    return casts.astype(x, as_dtype(dtype))
+    return casts.as_asked(x, dtype)
 
 
 FUNCTIONS: dict[str, Function] = {
@@ -89,7 +93,9 @@ FUNCTIONS: dict[str, Function] = {
     # Element-wise, giving bools
     **each("equal not_equal less less_equal greater greater_equal", arithmetic.compare),
     **each("logical_and logical_or logical_xor", arithmetic.logical),
-    **ufuncs("isnan isinf isfinite signbit"),
+    **ufuncs("isinf signbit"),
+    **each("isnan isfinite", composite.nan_test),
+    "ismissing": missing.is_missing,
     "logical_not": arithmetic.logical_not,
     "isposinf": partial(composite.is_infinity, 1),
     "isneginf": partial(composite.is_infinity, -1),
@@ -97,7 +103,7 @@ FUNCTIONS: dict[str, Function] = {
     # Casts
     **each("bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64", _cast),
     **each("complex64 complex128 bfloat16 float8_e4m3fn float8_e5m2 int float complex", _cast),
-    "astype": casts.astype,
+    "astype": _astype,
     # Reductions
     **with_nan_form("sum", reductions.total, "add"),
     **with_nan_form("prod", reductions.total, "multiply"),

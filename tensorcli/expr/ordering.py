@@ -7,15 +7,16 @@ from typing import Any
 from tensorcli.core.dtypes import FLOAT64, INT64
 from tensorcli.core.errors import Error
 from tensorcli.core.regions import replaced
-from tensorcli.expr import composite, shaping
+from tensorcli.expr import composite, missing, shaping
 from tensorcli.expr.arguments import as_axis, as_flag, as_real
 from tensorcli.expr.arithmetic import apply, compare, logical, where
-from tensorcli.expr.casts import astype
+from tensorcli.expr.casts import as_asked, astype
 from tensorcli.expr.creation import coord, full
-from tensorcli.expr.reductions import Over, accumulated, as_asked, extreme, present, widened_for
+from tensorcli.expr.reductions import Over, accumulated, extreme, present, widened_for
 from tensorcli.expr.value import Value, as_result, as_value, broadcast_operands, derived, typed
 from tensorcli.kernels import elementwise, sorting
 from tensorcli.plan import graph
+from tensorcli.plan.graph import Node
 
 
 def _along(a: Any, axis: Any, skip_nan: bool = False) -> tuple[Over, int]:
@@ -29,13 +30,16 @@ def sorted_lanes(
     a: Any, axis: Any, descending: bool, values: bool, indices: bool, most: int | None = None
 ) -> list[Value]:
     """The `most` first of each lane in stable order: their values, their indices, or both."""
-    over, axis = _along(a, axis)
+    given = as_result(a)
+    over, axis = _along(missing.with_gaps(given) if given.missing else given, axis)
     value, length = over.value, over.count if most is None else min(most, over.count)
     results = [value.dtype] * values + [INT64] * indices
     parts = graph.lanes(
         sorting.sort, [value.node], axis, length, results, descending=descending, values=values, indices=indices
     )
     in_order = replace(over.result(parts[0], value.bounds), nominal=value.nominal)
+    if given.missing and values:
+        in_order = missing.from_gaps(in_order, given)
     return [in_order] * values + [over.result(parts[-1], (0, max(0, over.count - 1)))] * indices
 
 
@@ -53,7 +57,8 @@ def running(name: str, skip_nan: bool, a: Any, axis: Any = None, dtype: Any = No
         name,
         lambda node, wide: graph.lanes(sorting.accumulate, [node], axis, over.count, [wide], name=name, dtype=wide)[0],
     )
-    return as_asked(totals if totals.is_integer else over.float_result(totals), dtype)
+    totals = totals if totals.is_integer else over.rounded(totals)
+    return as_asked(replace(totals, missing=None if skip_nan else over.missing), dtype)
 
 
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Value:
@@ -70,9 +75,13 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Value:
     outside = logical("logical_or", compare("less", picks, -over.count), compare("greater_equal", picks, over.count))
     picks = picks.failing(outside.node, f"index {{value}}{{at}} is out of range for a lane of {over.count}", picks.node)
     places = graph.ufunc("remainder", [graph.cast(picks.node, INT64), graph.constant(over.count, INT64)], INT64)
-    args = [graph.broadcast(node, replaced(shape, [axis], node.shape[axis])) for node in (value.node, places)]
-    (node,) = graph.lanes(sorting.take, args, axis, picks.shape[axis], [value.dtype])
-    return derived(node, [over.result(node), picks], value.bounds, value.nominal)
+
+    def taken(lanes: Node) -> Node:
+        args = [graph.broadcast(node, replaced(shape, [axis], node.shape[axis])) for node in (lanes, places)]
+        return graph.lanes(sorting.take, args, axis, picks.shape[axis], [lanes.dtype])[0]
+
+    result = replace(over.result(taken(value.node)), missing=over.missing and taken(over.missing))
+    return derived(result.node, [result, picks], value.bounds, value.nominal)
 
 
 def quantile(scale: int, skip_nan: bool, a: Any, q: Any, axis: Any = None, *, keepdims: Any = False) -> Value:
@@ -86,7 +95,7 @@ def quantile(scale: int, skip_nan: bool, a: Any, q: Any, axis: Any = None, *, ke
     if not 0 <= (share := as_real(q, "q") / scale) <= 1:
         raise Error(f"q must be between 0 and {scale}")
     over = Over(a, axis, keepdims, skip_nan)
-    value, shape = over.value, replaced(over.value.shape, over.axes, 1)
+    (value, spoilt), shape = over.by_skipping_nan(), replaced(over.value.shape, over.axes, 1)
     if value.dtype.kind == "c":
         raise Error("a quantile needs real numbers, not complex ones")
     if not over.count:
@@ -96,8 +105,8 @@ def quantile(scale: int, skip_nan: bool, a: Any, q: Any, axis: Any = None, *, ke
         value = shaping.reshape(
             shaping.transpose(value, (*kept, *over.axes)), (*(shape[axis] for axis in kept), over.count)
         )
-    lanes = Over(value, over.axes[0] if len(over.axes) == 1 else -1, skip_nan=over.skip_nan)
-    return over.float_result(over.result(graph.reshape(_between_neighbours(lanes, share).node, shape)))
+    lanes = Over(value, over.axes[0] if len(over.axes) == 1 else -1, skip_nan=bool(over.skipped))
+    return over.float_result(spoilt(over.result(graph.reshape(_between_neighbours(lanes, share).node, shape))))
 
 
 def _between_neighbours(lanes: Over, share: float) -> Value:

@@ -7,6 +7,7 @@ from typing import Any
 from tensorcli.core.dtypes import BOOL
 from tensorcli.core.errors import Error, counted
 from tensorcli.core.regions import Shape, checked_shape
+from tensorcli.expr import missing
 from tensorcli.expr.arguments import as_axes, as_axis, as_integer, as_integers, plain
 from tensorcli.expr.value import Value, as_result, describe
 from tensorcli.plan import graph
@@ -69,20 +70,20 @@ def masked(planner: Planner, value: Value, items: tuple[Any, ...]) -> Value:
         raise Error("use one mask to an index, and apply it in a step of its own: x[0][:, mask]")
     full = _expanded(items, value.shape)
     place = next(place for place, item in enumerate(full) if is_mask(item))
-    mask, first = full[place].settled(), sum(type(item) is not int for item in full[:place])
+    mask, first = missing.condition(full[place]).settled(), sum(type(item) is not int for item in full[:place])
     value = sliced(value, (*full[:place], *[slice(None)] * len(mask.shape), *full[place + 1 :]))
     before, after = value.shape[:first], value.shape[first + len(mask.shape) :]
     if value.shape != (*before, *mask.shape, *after):
         raise Error(f"a mask of shape {mask.shape} does not fit shape {value.shape} at axis {first}")
     spread = graph.broadcast(graph.reshape(mask.node, (*mask.shape, *[1] * len(after))), value.shape)
-    planner.spool_streams([value.node, spread])  # the rest of the program may read them again
+    planner.spool_streams([*missing.as_columns(value), spread])  # the rest of the program may read them again
     if others := prod(before) * prod(after):
-        (node,) = compress(planner, spread, [value.only_where(spread).checked()])
-        node = graph.reshape(node, (*before, node.size // others, *after))
-    else:
-        shape = (*before, compress(planner, mask.node, [None])[0].size, *after)
-        node = graph.broadcast(graph.constant(0, value.dtype), shape)
-    return replace(value, node=node, faults=(), file_column=False)
+        columns = compress(planner, spread, missing.as_columns(value.only_where(spread)))
+        return missing.from_columns([graph.reshape(it, (*before, it.size // others, *after)) for it in columns], value)
+    shape = (*before, compress(planner, mask.node, [None])[0].size, *after)
+    return missing.from_columns(
+        [graph.broadcast(graph.constant(0, dtype), shape) for dtype in (value.dtype, BOOL)], value
+    )
 
 
 def transpose(a: Any, *order: Any, axes: Any = None) -> Value:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorcli.core import dtypes
+from tensorcli.core.coding import Coded
 from tensorcli.core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 from tensorcli.core.errors import Error
 from tensorcli.core.regions import Shape
@@ -36,7 +38,8 @@ class Value:
     bounds: Bounds = (0, 0)  # what an integer value can be
     literal: Number | None = None  # a bare number takes the type of what it meets, as in NumPy
     faults: tuple[Fault, ...] = ()
-    has_missing: bool = False  # NaN marks missing cells, which reductions skip
+    missing: Node | None = None  # a mask that broadcasts to the node, which may hold anything in those cells
+    tests_missing: bool = False  # it comes from `isnan` or its like, so it answers for missing cells too
     file_column: bool = False  # its last axis has length one because a file's has
 
     @property
@@ -53,6 +56,7 @@ class Value:
 
     def checked(self, subject: str = "") -> Node:
         """The node, failing at the first faulty element that is computed. `subject` ends a message without a caret."""
+        assert not self.missing, "missing cells need a value first"
         node = self.node
         for mask, cause, culprit, context, _ in self.faults:
             options = ("cause", cause), ("context", context or subject)
@@ -60,11 +64,13 @@ class Value:
         return node
 
     def settled(self) -> Value:
-        return replace(self, node=self.checked(), faults=())
+        return replace(self, node=replace(self, missing=None).checked(), faults=())
 
     def failing(self, mask: Node, cause: str, culprit: Node | None = None) -> Value:
         if isinstance(mask, Constant) and not mask.value:
             return self
+        if self.missing:
+            mask = graph.ufunc("logical_and", [mask, negated(self.missing)], BOOL)
         return replace(self, faults=(*self.faults, Fault(mask, cause, culprit)))
 
     def only_where(self, used: Node) -> Value:
@@ -73,13 +79,16 @@ class Value:
         return replace(self, faults=tuple(faults))
 
     def moved(self, move: Callable[[Node], Node]) -> Value:
-        """The value with its elements, and their faults, sliced or rearranged."""
+        """The value with its elements, their faults and their mask sliced or rearranged."""
 
         def moved(node: Node) -> Node:
             return move(graph.broadcast(node, self.shape))
 
         faults = (f._replace(mask=moved(f.mask), culprit=f.culprit and moved(f.culprit)) for f in self.faults)
-        return replace(self, node=move(self.node), faults=tuple(faults), literal=None, file_column=False)
+        missing = self.missing and moved(self.missing)
+        return replace(
+            self, node=move(self.node), faults=tuple(faults), missing=missing, literal=None, file_column=False
+        )
 
 
 def typed(node: Node, bounds: Bounds | None = None) -> Value:
@@ -87,7 +96,26 @@ def typed(node: Node, bounds: Bounds | None = None) -> Value:
 
 
 def from_tensor(tensor: Tensor) -> Value:
-    return replace(typed(Source(tensor)), has_missing=tensor.has_missing, file_column=tensor.shape[-1:] == (1,))
+    value = _decoded(tensor) if isinstance(tensor, Coded) else typed(Source(tensor))
+    return replace(value, file_column=tensor.shape[-1:] == (1,))
+
+
+def _decoded(coded: Coded) -> Value:
+    node = graph.cast(Source(coded.stored), coded.dtype)
+    for name, factor in (("multiply", coded.scale), ("add", coded.offset)):
+        if factor is not None:
+            node = graph.ufunc(name, [node, graph.constant(factor, coded.dtype)], coded.dtype)
+    missing = graph.mapped(coded.find_missing, [Source(coded.marked)], BOOL) if coded.find_missing else None
+    return replace(typed(node), missing=missing)
+
+
+def negated(mask: Node) -> Node:
+    return graph.ufunc("logical_not", [mask], BOOL)
+
+
+def union(masks: Iterable[Node | None]) -> Node | None:
+    distinct = list(dict.fromkeys(filter(None, masks)))
+    return reduce(lambda a, b: graph.ufunc("logical_or", [a, b], BOOL), distinct) if distinct else None
 
 
 def derived(node: Node, operands: Iterable[Value], bounds: Bounds | None = None, nominal: DType | None = None) -> Value:
@@ -97,7 +125,7 @@ def derived(node: Node, operands: Iterable[Value], bounds: Bounds | None = None,
         typed(node, bounds),
         nominal=node.dtype if nominal is None else nominal,
         faults=tuple({fault.mask: fault for value in operands for fault in value.faults}.values()),
-        has_missing=not dtypes.is_integer(node.dtype) and any(value.has_missing for value in operands),
+        missing=union(value.missing for value in operands),
         file_column=node.shape[-1:] == (1,) and any(value.file_column for value in operands),
     )
 
@@ -134,8 +162,8 @@ def _from_list(items: tuple[Any, ...]) -> Value:
     def plain(item: Any) -> Any:
         if isinstance(item, tuple):
             return [plain(inner) for inner in item]
-        node = as_result(item).node
-        if not isinstance(node, Constant):
+        node = (value := as_result(item)).node
+        if not isinstance(node, Constant) or value.missing:
             raise Error("a list may hold only numbers")
         return node.value.item()
 

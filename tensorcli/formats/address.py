@@ -10,6 +10,7 @@ from tensorcli.formats.registry import NEVER_WRITTEN, SUFFIXES
 
 STANDARD_STREAM = "-"
 SUFFIX = re.compile(rf"({'|'.join(map(re.escape, [*SUFFIXES, *NEVER_WRITTEN]))})(?=:|\[[^/]*$|$)", re.IGNORECASE)
+SCHEME = re.compile(r"@?([A-Za-z][A-Za-z0-9+-]+)(?:::[A-Za-z0-9+-]+)*://")  # one with a dot would be FILE.h5://name
 LONGEST_NAME = 16_000  # at four bytes a character, it still fits a zip header
 
 
@@ -29,7 +30,14 @@ def split_label(text: str) -> tuple[str | None, str]:
     return (label, rest) if equals and label.isidentifier() and not _existing(text) else (None, text)
 
 
+def refuse_url(text: str) -> None:
+    """The rest of it is not shown, as it may hold a password."""
+    if found := SCHEME.match(text):
+        raise Named(f"{found[1]}:// addresses are not supported; name a file on this machine")
+
+
 def input_address(text: str) -> Address:
+    refuse_url(text)
     if address := _existing(text):
         return address
     path = text if (found := _suffix_end(text)) is None else text[:found]
@@ -62,6 +70,7 @@ def output_address(text: str) -> tuple[str, str]:
     """The path and the name. The file need not exist, so its suffix shows where it ends."""
     if not text:
         raise Error("an output address is empty")
+    refuse_url(text)
     if os.path.lexists(text):
         return text, ""
     end = _suffix_end(text) or _unmarked_end(text)

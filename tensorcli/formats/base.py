@@ -1,11 +1,10 @@
 """What a format provides to be read, and to be written."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from tensorcli.core.dtypes import DType
-from tensorcli.core.errors import Error
 from tensorcli.core.files import File
 from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import Sink, Tensor
@@ -14,14 +13,16 @@ from tensorcli.formats.outlet import Outlet
 
 
 class ReadOptions(NamedTuple):
-    raw: bool = False  # netCDF values as stored
+    raw: bool = False  # values as stored: not unpacked, and with no cell missing
     header: bool | None = None  # whether text has a header row; None to tell from the text
+    blank_rows: Literal["skip", "missing"] | None = None  # what a row of bare separators is in text
 
 
 class Reader(ABC):
     """An open file and the tensors in it. The only tensor of a file that has no names is called ""."""
 
     format: str
+    may_grow = False  # whether the format lets a writer add to the file while it is read
 
     def __init__(self, file: File, workspace: Workspace, options: ReadOptions) -> None:
         self.file, self.name, self.workspace, self.options = file, file.name, workspace, options
@@ -47,6 +48,10 @@ class Reader(ABC):
         """The member that the format itself marks as the main one."""
         return None
 
+    def is_incidental(self, name: str) -> bool:
+        """Whether a member lies in or beside another thing, so that it is not what the file as a whole stands for."""
+        return False
+
     def attributes(self, name: str) -> Mapping[str, Any]:
         """What the file says about a member, or with "" about itself. None stands for one that cannot travel."""
         return {}
@@ -55,9 +60,9 @@ class Reader(ABC):
         """The groups that may have attributes of their own; "" is the file itself."""
         return [""]
 
-    def aliases(self) -> list[str]:
-        """Further names of members and groups, which `names` gives only once."""
-        return []
+    def aliases(self) -> Mapping[str, str]:
+        """Further names of members, each with the one under which `names` gives it."""
+        return {}
 
     def storage(self, name: str) -> str:
         """A few words on how a member is laid out and compressed."""
@@ -77,9 +82,15 @@ class Writer(ABC):
     holds_sparse: ClassVar[bool] = False
     holds_ml_dtypes: ClassVar[bool] = False
     compresses: ClassVar[bool] = False
+    declares_missing: ClassVar[bool] = False
 
     def __init__(self, file: File, workspace: Workspace, compress: bool) -> None:
         self.file, self.workspace, self.compress = file, workspace, compress
+        self.replaced_group = ""  # all that an old container has under this name goes
+        self.keeps_encoding = False  # the values are stored ones, so an old tensor's scale and fill still hold
+
+    def expect(self, old: File) -> None:
+        """See, before anything is written, the file that is to be added to."""
 
     @abstractmethod
     def dense(self, name: str, shape: Shape, dtype: DType) -> Sink: ...
@@ -97,6 +108,10 @@ class Writer(ABC):
         """Store attributes beside a tensor, and give the names of those that could not be."""
         return list(attributes)
 
+    def declare_missing(self, name: str) -> None:
+        """Say in the file that each NaN of a tensor is a missing cell."""
+        raise NotImplementedError
+
     def close(self) -> None:
         """Finish the file."""
 
@@ -113,6 +128,9 @@ class Writer(ABC):
         """Which of `names` an existing file has; None if it is no container to add to, but is replaced whole."""
         return None
 
+    def is_in_replaced_group(self, name: str) -> bool:
+        return bool(self.replaced_group) and name.startswith(f"{self.replaced_group}/")
+
     def check_addition(self, old: File) -> None:
         """Refuse what was started so far, if it would damage the container `old`."""
 
@@ -120,5 +138,6 @@ class Writer(ABC):
         """Write the container `old` to `merged`, with what this writer wrote added."""
         raise NotImplementedError
 
-    def merge_in_place(self, old: File) -> None:
-        raise Error("--in-place works only on HDF5 files")
+    def open_in_place(self, old: File) -> Callable[[], None] | None:
+        """Take sole hold of the container `old`, and give the step that adds to it. None if it must be copied."""
+        return None

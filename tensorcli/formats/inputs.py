@@ -3,20 +3,22 @@
 import io
 import os
 import stat
-from contextlib import closing
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from tensorcli.core.dtypes import NotNumeric
-from tensorcli.core.errors import Error, about, listing, suggestion
+from tensorcli.core.dtypes import NoTensor, NotNumeric
+from tensorcli.core.errors import Error, Locked, about, listing, suggestion
 from tensorcli.core.files import File, Stream
 from tensorcli.core.system import widen_pipe
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats import address as addresses
-from tensorcli.formats import registry
+from tensorcli.formats import changes, registry
 from tensorcli.formats.address import STANDARD_STREAM
 from tensorcli.formats.base import Reader, ReadOptions
 from tensorcli.formats.npy import NpyPipeReader
+from tensorcli.formats.turns import Turn
 
 
 class Input(NamedTuple):
@@ -36,6 +38,8 @@ class Inputs:
         self._readers: dict[str, Reader] = {}
         self._tensors: dict[tuple[str, str], Tensor] = {}
         self._as_opened: dict[str, tuple[File, os.stat_result]] = {}
+        self._used: set[tuple[str, str]] = set()
+        self.warnings: dict[str, None] = {}  # an ordered set
 
     def open(self, text: str) -> Input:
         """The one tensor that an address stands for."""
@@ -59,8 +63,17 @@ class Inputs:
                 return path, self._members(path, [self.open(text).name])
             if self.is_container(text):
                 group = self.group(text)
-                return path, self._members(path, [name for name in reader.names() if name.startswith(group)])
+                names = [name for name in reader.names() if f"{name}/".startswith(group)]
+                # What lies elsewhere in the file is covered too, if the group has a link to it.
+                covered = set(names)
+                names += {own: alias for alias, own in self.aliases(text).items() if own not in covered}.values()
+                return path, self._members(path, names)
             return path, self._members(path, [_named_member(reader, typed)] if typed else reader.names())
+
+    def aliases(self, text: str) -> dict[str, str]:
+        """The further names that members have within a container's address, each with the one that is listed."""
+        aliases, group = self.reader(self._split(text)[0]).aliases(), self.group(text)
+        return {alias: own for alias, own in aliases.items() if alias.startswith(group)}
 
     def is_sliced(self, text: str) -> bool:
         return self._split(text)[2] is not None
@@ -74,7 +87,7 @@ class Inputs:
     def group(self, text: str) -> str:
         """How the names in the group at an address begin; nothing if it is no group."""
         path, typed, _ = self._split(text)
-        names = self.reader(path).names() if typed.strip("/") else []
+        names = [*self.reader(path).names(), *self.reader(path).aliases()] if typed.strip("/") else []
         starts = (f"{root}{typed.strip('/')}/" for root in ("/", ""))
         return next((start for start in starts if any(name.startswith(start) for name in names)), "")
 
@@ -93,16 +106,27 @@ class Inputs:
         if path not in self._readers:
             name = "standard input" if path == STANDARD_STREAM else path
             with about(name):
-                self._readers[path] = self._open_reader(path, name)
+                self._readers[path] = self._open_when_free(path, name)
         return self._readers[path]
 
+    def _open_when_free(self, path: str, name: str) -> Reader:
+        """A lock may be that of another tensorcli, which is changing the file in place."""
+        with suppress(Locked):
+            return self._open_reader(path, name)
+        with suppress(OSError), Turn(os.path.realpath(path)):
+            return self._open_reader(path, name)
+        raise Locked
+
     def tensor(self, path: str, name: str) -> Tensor:
+        self._used.add((path, name))
         with about(self.reader(path).label(name)):
             return self._member(path, name).ready()
 
     def _member(self, path: str, name: str) -> Tensor:
         if (path, name) not in self._tensors:
-            self._tensors[path, name] = self.reader(path).open(name)
+            reader = self.reader(path)
+            self._tensors[path, name] = tensor = reader.open(name)
+            self.warnings |= {f"{reader.label(name)}: {warning}": None for warning in tensor.warnings}
         return self._tensors[path, name]
 
     def _members(self, path: str, names: list[str]) -> dict[str, Tensor | Error]:
@@ -121,28 +145,49 @@ class Inputs:
         if len(names := reader.names()) == 1:
             return names[0]
         members = self._members(path, names)
-        tensors = [name for name, member in members.items() if not isinstance(member, NotNumeric)]
+        tensors = [name for name, member in members.items() if not isinstance(member, NoTensor)]
+        tensors = [name for name in tensors if not reader.is_incidental(name)] or tensors
         if len(tensors) > 1:
             raise Error(f"holds {len(tensors):,} tensors; name one, as in {path}:{tensors[0]}\n  {listing(tensors)}")
         if tensors:
             return tensors[0]
+        unread = [f"{name} {member}" for name, member in members.items() if not isinstance(member, NotNumeric)]
+        if unread:
+            raise Error(f"holds no tensor that can be read: {unread[0]}")
         raise Error("holds no numeric tensor" + (f", only {listing(members)}" if members else ""))
 
     def release(self, path: str) -> None:
         """Be done with a file, and fail if it turns out to be damaged."""
         self._tensors = {key: tensor for key, tensor in self._tensors.items() if key[0] != path}
-        with closing(self._readers.pop(path)) as reader, about(reader.name):
-            if path in self._as_opened:
-                _require_unchanged(*self._as_opened.pop(path))
-            reader.verify()
+        try:
+            self._verify(path)
+        finally:
+            self._as_opened.pop(path, None)
+            self._readers.pop(path).close()
 
     def verify(self) -> None:
-        self._tensors.clear()
-        for path in list(self._readers):
-            self.release(path)
+        for path in self._readers:
+            self._verify(path)
+
+    def _verify(self, path: str) -> None:
+        with about((reader := self._readers[path]).name):
+            if path in self._as_opened and not reader.may_grow:
+                file, before = self._as_opened[path]
+                changes.require_unchanged(os.fstat(file.fd), before)
+            reader.verify()
+
+    def give_way(self, targets: Collection[str]) -> None:
+        """Close all. An update would undo another's, so what was read from a target must still be what that holds."""
+        for path, (file, _) in self._as_opened.items():
+            if file.path and (target := os.path.realpath(path)) in targets:
+                with about(file.name):
+                    names = [name for own, name in self._used if own == path]
+                    changes.require_current(file, target, names, self._workspace)
+        self.close()
 
     def close(self) -> None:
         self._as_opened.clear()
+        self._tensors.clear()
         while self._readers:
             self._readers.popitem()[1].close()
 
@@ -178,15 +223,6 @@ class Inputs:
                 return Stream(inflating, file.name, self._workspace.scratch).spool()
         except EOFError, isal_zlib.IsalError:
             raise Error("is a gzip file that is cut short or damaged") from None
-
-
-def _require_unchanged(file: File, before: os.stat_result) -> None:
-    """HDF5 gives zeros for what is cut off, and no reader sees a rewrite. A file that grew is taken as added to."""
-    now = os.fstat(file.fd)
-    if now.st_size < before.st_size:
-        raise Error("was cut short while it was being read")
-    if now.st_size == before.st_size and now.st_mtime_ns != before.st_mtime_ns:
-        raise Error("was changed while it was being read; run the command again once it is complete")
 
 
 def _named_member(reader: Reader, typed: str) -> str:

@@ -1,157 +1,143 @@
-"""netCDF values, decoded as the netCDF4 library does; and netCDF-3 files, whose headers SciPy reads."""
+"""netCDF-3, in its three variants: a header, the fixed variables, and then the others interleaved record by record."""
 
-import os
-import warnings
 from collections.abc import Mapping
-from contextlib import closing
-from typing import Any
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorcli.core.dtypes import FLOAT32, DType
+from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error
 from tensorcli.core.files import File
-from tensorcli.core.passes import Pass
-from tensorcli.core.raw import Raw
-from tensorcli.core.regions import Grid, Region, grown, whole
-from tensorcli.core.tensor import Array, Tensor
+from tensorcli.core.raw import Raw, dense_strides
+from tensorcli.core.regions import Shape, checked_shape
+from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Workspace
-from tensorcli.formats.adapters import Converted, without
+from tensorcli.formats import cf
+from tensorcli.formats.adapters import without
 from tensorcli.formats.base import Reader, ReadOptions
 
-MASKING = ("_FillValue", "missing_value", "valid_range", "valid_min", "valid_max")
-ENCODING = (*MASKING, "scale_factor", "add_offset", "_Unsigned")
-
-# What a cell holds if it was never written.
-DEFAULT_FILLS = {
-    **{"i1": -127, "i2": -32767, "i4": -2147483647, "i8": -9223372036854775806},
-    **{"u1": 255, "u2": 65535, "u4": 4294967295, "u8": 18446744073709551614},
-    **{"f4": 9.969209968386869e36, "f8": 9.969209968386869e36},
-}
+TYPES = dict(enumerate(map(np.dtype, ["i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8"]), 1))
+DIMENSIONS, VARIABLES, ATTRIBUTES = 10, 11, 12
 
 
-def decoded(stored: Tensor, encoding: Mapping[str, Any], workspace: Workspace) -> Tensor:
-    return Decoded(stored, encoding, workspace) if stored.dtype.str[1:] in DEFAULT_FILLS else stored
+class Variable(NamedTuple):
+    lengths: Shape  # with 0 first, if it grows by records
+    dtype: DType
+    offset: int
+    attributes: dict[str, Any]
+
+    @property
+    def has_records(self) -> bool:
+        return self.lengths[:1] == (0,)
+
+    @property
+    def nbytes(self) -> int:
+        """Of one record, if it has records."""
+        return prod(self.lengths[self.has_records :]) * self.dtype.itemsize
 
 
-class Decoded(Converted):
-    """Unsigned, masked with NaN, scaled and offset, in that order."""
-
-    def __init__(self, stored: Tensor, encoding: Mapping[str, Any], workspace: Workspace) -> None:
-        self._workspace, self._integers = workspace, stored.dtype
-        if stored.dtype.kind == "i" and str(encoding.get("_Unsigned")).lower() == "true":
-            self._integers = np.dtype(f"u{stored.dtype.itemsize}")
-        marks = {
-            name: _exactly(encoding[name], stored.dtype).view(self._integers) for name in MASKING if name in encoding
-        }
-        marks = {name: values for name, values in marks.items() if values.size}
-        self._fills = [*marks.get("_FillValue", []), *marks.get("missing_value", [])]
-        # Bytes have too few values to give one up unasked.
-        if "_FillValue" not in marks and stored.dtype.itemsize > 1 and self._integers == stored.dtype:
-            self._fills.append(stored.dtype.type(DEFAULT_FILLS[stored.dtype.str[1:]]))
-        limits = marks.get("valid_range", ())
-        self._lows = limits[:1] if len(limits) == 2 else marks.get("valid_min", ())[:1]
-        self._highs = limits[1:] if len(limits) == 2 else marks.get("valid_max", ())[:1]
-        self._scale, self._offset = (_number(encoding.get(name)) for name in ("scale_factor", "add_offset"))
-        factors = [factor for factor in (self._scale, self._offset) if factor is not None]
-        self._float: DType = np.result_type(self._integers, *factors, FLOAT32)
-        # Integers stay integers unless they declare missing cells, or `ready` finds some. int64 must hold some.
-        self.has_missing = bool(factors or stored.dtype.kind == "f" or (marks and stored.dtype.itemsize < 8))
-        super().__init__(stored, self._float if self.has_missing else self._integers)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return without(vars(self), ("_workspace",))
-
-    def ready(self) -> Tensor:
-        if not self.has_missing and self.size:
-            unit = tuple(map(min, self.chunks or (1,) * len(self.shape), self.shape, strict=True))
-            grid = Grid(
-                whole(self.shape), grown(unit, self.shape, self._workspace.block_bytes, reversed(range(len(unit))))
-            )
-            scan = Pass(self._any_missing, grid, len(grid), 3 * int(np.prod(grid.block)) * self.dtype.itemsize)
-            with closing(self._workspace.runner.run(scan)) as found:
-                if any(found):
-                    self.has_missing, self.dtype = True, self._float
-        return self
-
-    def read(self, region: Region) -> Array:
-        block = self.stored.read(region).view(self._integers)
-        if not self.has_missing:
-            return block
-        values, missing = block.astype(self.dtype), self._missing(block)
-        if block.dtype.kind in "iu" and block.itemsize == 8 and ((np.abs(values) > 2.0**53) & ~missing).any():
-            raise Error("a variable has both missing cells and integers too large for a float; read it with --raw")
-        if self._scale is not None:
-            values *= self._scale
-        if self._offset is not None:
-            values += self._offset
-        if missing.any():
-            np.copyto(values, np.nan, where=missing)
-        return values
-
-    def _missing(self, block: Array) -> Array:
-        missing = np.zeros(block.shape, bool)
-        for compare, marks in ((np.equal, self._fills), (np.less, self._lows), (np.greater, self._highs)):
-            for mark in marks:
-                missing |= compare(block, mark)
-        return missing
-
-    def _any_missing(self, region: Region) -> bool:
-        return bool(self._missing(self.read(region)).any())
+def _damaged(why: str) -> Error:
+    return Error(f"is a netCDF-3 file that is cut short or damaged: {why}")
 
 
-def _exactly(value: Any, dtype: DType) -> Array:
-    """An attribute in its variable's type. One that the type cannot hold is ignored, as netCDF4 ignores it."""
-    values = np.asarray(value).reshape(-1)
-    if values.dtype.kind in "iuf" and np.array_equal(values.astype(dtype), values, equal_nan=True):
-        return values.astype(dtype)
-    return np.empty(0, dtype)
+class Header:
+    def __init__(self, file: File) -> None:
+        self._file, self._left = file, file.size
+        file.handle.seek(0)
+        version = self._bytes(4)[3]
+        self._count_bytes, offset_bytes = 8 if version == 5 else 4, 4 if version == 1 else 8
+        records = self._count()
+        self.records = None if records == 256**self._count_bytes - 1 else records  # a stream does not know
+        lengths = [(self._name(), self._count())[1] for _ in self._list(DIMENSIONS)]
+        self.attributes = self._attributes()
+        self.variables: dict[str, Variable] = {}
+        for _ in self._list(VARIABLES):
+            name, axes = self._name(), [self._count() for _ in range(self._length())]
+            if max(axes, default=-1) >= len(lengths) or any(not lengths[axis] for axis in axes[1:]):
+                raise _damaged(f"the dimensions of {name} are impossible")
+            if not name or name in self.variables:
+                raise _damaged("a variable has no name of its own")
+            attributes, dtype, _ = self._attributes(), self._type(), self._count()  # its size, which may have wrapped
+            shape = checked_shape([lengths[axis] for axis in axes])
+            self.variables[name] = Variable(shape, dtype, self._integer(offset_bytes), attributes)
+        self.size = file.size - self._left
 
+    def _bytes(self, count: int) -> bytes:
+        """Everything is padded to four bytes."""
+        padded = count + -count % 4
+        if padded > self._left or len(data := self._file.handle.read(padded)) < padded:
+            raise _damaged("it ends inside its header")
+        self._left -= padded
+        return data[:count]
 
-def _number(value: Any) -> Any:
-    values = np.asarray(value).reshape(-1)
-    return values[0] if values.dtype.kind in "iuf" and values.size == 1 else None
+    def _integer(self, size: int) -> int:
+        return int.from_bytes(self._bytes(size))
+
+    def _count(self) -> int:
+        return self._integer(self._count_bytes)
+
+    def _length(self) -> int:
+        """Of a list, whose items each take four bytes or more."""
+        if 4 * (length := self._count()) > self._left:
+            raise _damaged("it ends inside its header")
+        return length
+
+    def _name(self) -> str:
+        return self._bytes(self._count()).rstrip(b"\0").decode(errors="surrogateescape")
+
+    def _type(self) -> DType:
+        if (number := self._integer(4)) not in TYPES:
+            raise _damaged(f"there is no type {number}")
+        return TYPES[number]
+
+    def _list(self, tag: int) -> range:
+        found, length = self._integer(4), self._length()
+        if found != tag and (found or length):
+            raise _damaged("its header has an unknown part")
+        return range(length)
+
+    def _attributes(self) -> dict[str, Any]:
+        return {self._name(): self._value() for _ in self._list(ATTRIBUTES)}
+
+    def _value(self) -> Any:
+        dtype = self._type()
+        data = self._bytes(self._count() * dtype.itemsize)
+        if dtype.kind == "S":
+            return data.rstrip(b"\0").decode(errors="replace")
+        numbers = np.frombuffer(data, dtype).astype(dtype.newbyteorder("="))
+        return numbers[0] if len(numbers) == 1 else numbers
 
 
 class Netcdf3Reader(Reader):
     format = "netCDF-3"
 
     def __init__(self, file: File, workspace: Workspace, options: ReadOptions) -> None:
-        from scipy.io import netcdf_file
-
         super().__init__(file, workspace, options)
-        if file.read(3, 1) == b"\x05":
-            raise Error("is netCDF's CDF-5 variant, which SciPy does not read; convert it with nccopy -k nc4")
-        # SciPy maps the file. Only where each variable lies is taken from that, and its values are read by offset.
-        with warnings.catch_warnings(action="ignore"), open(os.dup(file.fd), "rb") as handle:
-            try:
-                with netcdf_file(handle, mmap=True) as parsed:
-                    self._layouts = {name: _layout(variable.data) for name, variable in parsed.variables.items()}
-                    self._attributes = {name: _text(item._attributes) for name, item in parsed.variables.items()}
-                    self._attributes[""] = _text(parsed._attributes)
-            except ValueError, TypeError, LookupError, OverflowError, MemoryError, AttributeError:
-                raise Error("is a netCDF-3 file that is cut short or damaged") from None
+        self._header = header = Header(file)
+        growing = [variable for variable in header.variables.values() if variable.has_records]
+        # A lone variable's records are not padded.
+        self._record_bytes = sum(it.nbytes + -it.nbytes % 4 * (len(growing) > 1) for it in growing)
+        self._records = header.records or 0
+        if header.records is None and growing:
+            self._records = max(0, file.size - min(variable.offset for variable in growing)) // self._record_bytes
+        for name, variable in header.variables.items():
+            more = (self._records - 1) * self._record_bytes if variable.has_records else 0
+            if more >= 0 and not header.size <= variable.offset <= file.size - more - variable.nbytes:
+                raise _damaged(f"the values of {name} are not all there")
 
     def names(self) -> list[str]:
-        return list(self._layouts)
+        return list(self._header.variables)
 
     def open(self, name: str) -> Tensor:
-        offset, shape, dtype, strides = self._layouts[name]
+        shape, dtype, offset, attributes = variable = self._header.variables[name]
+        strides = dense_strides(shape, dtype.itemsize)
+        if variable.has_records:
+            shape, strides = (self._records, *shape[1:]), (self._record_bytes, *strides[1:])
         stored = Raw(self.file, offset, shape, dtype, strides=strides)
-        return stored if self.options.raw else decoded(stored, self._attributes[name], self.workspace)
+        return stored if self.options.raw else cf.decoded(stored, attributes, self.workspace, is_netcdf=True)
 
     def attributes(self, name: str) -> Mapping[str, Any]:
-        return without(self._attributes[name], () if self.options.raw else ENCODING)
-
-
-def _layout(mapped: Array) -> tuple[int, tuple[int, ...], DType, tuple[int, ...]]:
-    start = mapped
-    while isinstance(start.base, np.ndarray):
-        start = start.base
-    return mapped.ctypes.data - start.ctypes.data, mapped.shape, mapped.dtype, mapped.strides
-
-
-def _text(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: value.decode(errors="replace") if isinstance(value, bytes) else value for key, value in attributes.items()
-    }
+        if not name:
+            return self._header.attributes
+        return without(self._header.variables[name].attributes, () if self.options.raw else cf.ENCODING)

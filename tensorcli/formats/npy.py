@@ -9,7 +9,7 @@ from math import prod
 
 import numpy as np
 
-from tensorcli.core.dtypes import DType, NotNumeric, native
+from tensorcli.core.dtypes import DType, NoTensor, native
 from tensorcli.core.errors import Error, listing, size_text
 from tensorcli.core.files import Bytes, File, Stream
 from tensorcli.core.layout import as_bytes
@@ -50,7 +50,7 @@ class Header:
         if not self.dtype.names:
             return Raw(self.source, self.offset, self.shape, self.dtype, self.fortran)
         if not field:
-            raise NotNumeric(f"holds records; name one of the fields {listing(self.fields)}")
+            raise NoTensor(f"holds records; name one of the fields {listing(self.fields)}")
         dtype, offset = self.fields[field]
         step = -1 if self.fortran else 1
         strides = dense_strides(self.shape[::step], self.dtype.itemsize)[::step]

@@ -3,12 +3,14 @@
 import io
 import struct
 import zipfile
+import zlib
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from isal import isal_zlib
 
-from tensorcli.core.dtypes import NotNumeric
+from tensorcli.core.dtypes import NoTensor, NotNumeric
 from tensorcli.core.errors import Error, Named, about
 from tensorcli.core.files import COPY_BYTES, Bytes, File, Stream
 from tensorcli.core.sparse import Member
@@ -19,6 +21,8 @@ from tensorcli.formats.base import Reader, ReadOptions
 from tensorcli.formats.registry import NPY_MAGIC
 
 SPARSE_MEMBERS = {"format", "shape", "data"}
+# Every member that a sparse matrix may have. Any other is a tensor beside it.
+OF_SPARSE = SPARSE_MEMBERS | {"indptr", "indices", "row", "col", "coords", "offsets", "_is_array", "dense_shape"}
 
 
 def open_archive(file: File) -> zipfile.ZipFile:
@@ -119,12 +123,15 @@ class NpzReader(Reader):
             raise Error("is a zip archive without .npy members; if it is a PyTorch checkpoint, save it as safetensors")
 
     def names(self) -> list[str]:
-        return [""] if self._is_sparse else list(self._fields)
+        return [""] * self._is_sparse + list(self._fields)
+
+    def main(self) -> str | None:
+        return "" if self._is_sparse else None
 
     @cached_property
     def _fields(self) -> dict[str, tuple[str, str]]:
         fields = {}
-        for member in self._infos:
+        for member in (name for name in self._infos if not self._is_sparse or name not in OF_SPARSE):
             try:
                 header = self._header(member)
             except Error:
@@ -181,13 +188,20 @@ class NpzReader(Reader):
             else:
                 source = Stream(io.BufferedReader(DeflatedMember(self.file, info, name)), name, self.workspace.scratch)
             if info.file_size < len(NPY_MAGIC) or source.read(0, len(NPY_MAGIC)) != NPY_MAGIC:
-                raise NotNumeric("is not an array")
+                raise _no_array(self.file, info)
             header = npy.read_header(source, len(NPY_MAGIC))
             header.require_within(info.file_size)
             if isinstance(source, Stream):
                 source.end = info.file_size
             self._headers[member] = header
         return self._headers[member]
+
+
+def _no_array(file: File, info: zipfile.ZipInfo) -> NoTensor:
+    with suppress(zipfile.BadZipFile, zlib.error, EOFError), open_archive(file).open(info) as member:
+        if not info.filename.endswith(".npy") and all(byte >= 9 for byte in member.read(4096)):
+            return NotNumeric("holds text, and is not an array")
+    return NoTensor("holds raw bytes, and is not an array")
 
 
 def is_sparse(members: dict[str, zipfile.ZipInfo]) -> bool:

@@ -3,6 +3,7 @@
 import io
 import zipfile
 from collections.abc import Iterable
+from contextlib import suppress
 from copy import copy
 from math import prod
 
@@ -64,17 +65,23 @@ class NpzWriter(Writer):
         self._members: list[MemberSink] = []
         self._end: int | None = 0  # None while a deflated member of unknown length is last in the file
         self._descriptions: dict[str, Array] = {}  # the small members that make a sparse file
+        self._deflated: set[str] = set()  # the old members that are
+
+    def expect(self, old: File) -> None:
+        with suppress(Error):
+            self._deflated = {name for name, info in _members(old).items() if info.compress_type}
+            self._deflated |= npz.OF_SPARSE if self.default_name in self._deflated else set()
 
     def dense(self, name: str, shape: Shape, dtype: DType) -> Sink:
-        if self._descriptions and len(self._members) >= 3:
-            raise Error("SciPy's sparse layout takes the whole file, so it can hold no other output")
+        if self._descriptions and len(self._members) >= 3 and name in npz.OF_SPARSE:
+            raise Error(f"SciPy's sparse layout takes the name {name} for itself")
         header, info = header_bytes(shape, dtype), self._info(name)
         if self._end is None:
             sink = MemberSink(self.workspace.scratch(), 0, info)
         else:
             info.header_offset = self._end
             sink = MemberSink(self.file, self._end + len(info.FileHeader(zip64=True)), info)
-            self._end = None if self.compress else sink.start + len(header) + prod(shape) * dtype.itemsize
+            self._end = None if info.compress_type else sink.start + len(header) + prod(shape) * dtype.itemsize
             if self._end:
                 self.file.reserve(sink.start, self._end - sink.start)
         self._members.append(sink)
@@ -104,29 +111,41 @@ class NpzWriter(Writer):
     def clashes(cls, old: File, names: list[str]) -> list[str] | None:
         if old.size < 4 or old.read(0, 2) != b"PK":
             return None
-        members = npz.members_of(npz.open_archive(old))
-        return None if npz.is_sparse(members) else [name for name in names if name in members]
+        members = _members(old)
+        if npz.is_sparse(members) and (own := sorted(npz.OF_SPARSE.intersection(names) - {cls.default_name})):
+            raise Error(f"is a sparse matrix, whose layout takes the name {own[0]} for itself")
+        return [name for name in names if name in members]
 
     def check_addition(self, old: File) -> None:
-        if self._descriptions and (others := set(npz.members_of(npz.open_archive(old))) - {self.default_name}):
+        members = _members(old)
+        if self._descriptions and not npz.is_sparse(members) and (others := set(members) - {self.default_name}):
             raise Error(f"a sparse matrix takes the whole file, and this one holds {listing(sorted(others))}")
 
     def merge(self, old: File, merged: File) -> None:
-        old_archive, new = npz.open_archive(old), npz.members_of(npz.open_archive(self.file))
-        kept = [info for info in old_archive.infolist() if info.filename.removesuffix(".npy") not in new]
+        old_archive, new = npz.open_archive(old), _members(self.file)
+        gone = new.keys() | (npz.OF_SPARSE if self.default_name in new and npz.is_sparse(_members(old)) else set())
+        kept = [
+            info
+            for info in old_archive.infolist()
+            if info.filename.removesuffix(".npy") not in gone and not self.is_in_replaced_group(info.filename)
+        ]
         members = [(old, info) for info in kept] + [(self.file, info) for info in new.values()]
         with _archive(merged, 0, [], [(file, npz.data_offset(file, info), info) for file, info in members]) as archive:
             archive.comment = old_archive.comment
 
     def _info(self, name: str) -> zipfile.ZipInfo:
         info = zipfile.ZipInfo(f"{name}.npy")
-        info.compress_type = zipfile.ZIP_DEFLATED if self.compress else zipfile.ZIP_STORED
+        info.compress_type = zipfile.ZIP_DEFLATED if self.compress or name in self._deflated else zipfile.ZIP_STORED
         info.external_attr, info.CRC = 0o644 << 16, 0
         return info
 
     @classmethod
     def full_name(cls, name: str) -> str:
         return name.lstrip("/")
+
+
+def _members(file: File) -> dict[str, zipfile.ZipInfo]:
+    return npz.members_of(npz.open_archive(file))
 
 
 def _archive(

@@ -1,6 +1,7 @@
 """The table of formats. Each module is imported only when a file needs it."""
 
 import os
+import re
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 NPY_MAGIC = b"\x93NUMPY"
 GZIP_MAGIC = b"\x1f\x8b"
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+MATRIX_MARKET_BANNER = re.compile(rb"(?i)(\xef\xbb\xbf)?\s*%*\s*MatrixMarket")
 
 # How a file starts, and its reader. Formats without such a signature are told in `reader_for`.
 SIGNATURES = {
@@ -20,8 +22,7 @@ SIGNATURES = {
     b"CDF\x01": "netcdf.Netcdf3Reader",
     b"CDF\x02": "netcdf.Netcdf3Reader",
     b"CDF\x05": "netcdf.Netcdf3Reader",
-    b"MATLAB 5": "matlab.OldMatlabReader",
-    b"%%MatrixMarket": "matrix_market.MatrixMarketReader",
+    b"MATLAB 5": "matlab.version5.Version5Reader",
 }
 READABLE = ".npy, .npz, HDF5, netCDF, MATLAB, safetensors, Matrix Market or a table in UTF-8 text"
 
@@ -53,15 +54,19 @@ def is_safetensors(head: bytes) -> bool:
 
 
 def reader_for(file: File) -> type[Reader]:
-    head = os.pread(file.fd, 64, 0)
+    head = os.pread(file.fd, 128, 0)
     if signed := [place for magic, place in SIGNATURES.items() if head.startswith(magic)]:
         place = signed[0]
     elif is_safetensors(head):
         place = "safetensors.SafetensorsReader"
     elif is_hdf5(file) or head.startswith(b"MATLAB 7"):
         place = "hdf5.reader.Hdf5Reader"
+    elif head[124:] in (b"\0\1IM", b"\1\0MI"):  # other programs put their own name first
+        place = SIGNATURES[b"MATLAB 5"]
     elif file.name.lower().endswith(".mat") and 0 in head[:4]:  # version 4 has no signature
-        place = "matlab.OldMatlabReader"
+        place = "matlab.version4.Version4Reader"
+    elif MATRIX_MARKET_BANNER.match(head) or file.name.lower().endswith((".mtx", ".mtx.gz")):
+        place = "matrix_market.MatrixMarketReader"
     else:
         place = "text.reader.TextReader"
     reader: type[Reader] = _load(place)

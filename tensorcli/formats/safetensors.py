@@ -8,7 +8,7 @@ from math import prod
 from typing import Any
 
 from tensorcli.core import dtypes
-from tensorcli.core.dtypes import DType, NotNumeric
+from tensorcli.core.dtypes import DType, NoTensor
 from tensorcli.core.errors import Error, size_text
 from tensorcli.core.files import File
 from tensorcli.core.raw import Raw, RawFile
@@ -16,6 +16,7 @@ from tensorcli.core.regions import Region, Shape, checked_shape
 from tensorcli.core.tensor import Array, Sink, Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats.base import Reader, ReadOptions, Writer
+from tensorcli.formats.packed import Packed, PackedSink, bits_of
 from tensorcli.formats.registry import is_safetensors
 
 MOST_HEADER_BYTES = 100_000_000
@@ -24,8 +25,13 @@ METADATA = "__metadata__"
 DTYPES = {
     **{"U64": "uint64", "I64": "int64", "F64": "float64", "C64": "complex64", "F32": "float32", "U32": "uint32"},
     **{"I32": "int32", "BF16": "bfloat16", "F16": "float16", "U16": "uint16", "I16": "int16"},
-    **{"F8_E5M2FNUZ": "float8_e5m2fnuz", "F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E4M3": "float8_e4m3fn"},
-    **{"F8_E5M2": "float8_e5m2", "I8": "int8", "U8": "uint8", "BOOL": "bool"},
+    **{
+        "F8_E5M2FNUZ": "float8_e5m2fnuz",
+        "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    },
+    **{"F8_E8M0": "float8_e8m0fnu", "F8_E4M3": "float8_e4m3fn"},
+    **{"F8_E5M2": "float8_e5m2", "I8": "int8", "U8": "uint8"},
+    **{"F6_E3M2": "float6_e3m2fn", "F6_E2M3": "float6_e2m3fn", "F4": "float4_e2m1fn", "BOOL": "bool"},
 }
 CODES = {name: code for code, name in DTYPES.items()}
 
@@ -63,12 +69,12 @@ class SafetensorsReader(Reader):
     def open(self, name: str) -> Tensor:
         entry = self._header.entries[name]
         if entry["dtype"] not in DTYPES:
-            raise NotNumeric(f"has the type {entry['dtype']}, which tensorcli does not read")
+            raise NoTensor(f"has the type {entry['dtype']}, which tensorcli does not read")
         dtype, shape = dtypes.named(DTYPES[entry["dtype"]]), checked_shape(entry["shape"])
         begin, end = entry["data_offsets"]
-        if end - begin != prod(shape) * dtype.itemsize:
+        if 8 * (end - begin) != prod(shape) * bits_of(dtype):
             raise Error(f"is damaged: shape {shape} of {dtype} does not take {end - begin:,} bytes")
-        return Raw(self.file, self._header.start + begin, shape, dtype)
+        return (Packed if bits_of(dtype) < 8 else Raw)(self.file, self._header.start + begin, shape, dtype)
 
     def attributes(self, name: str) -> Mapping[str, Any]:
         return {} if name else self._header.metadata
@@ -109,7 +115,12 @@ class SafetensorsWriter(Writer):
             raise Error(f"safetensors has no {dtype}; cast it with --dtype")
         if name == METADATA:
             raise Error(f"safetensors reserves the name {name}")
-        self._sized[name] = {"dtype": CODES[dtype.name], "shape": shape}, prod(shape) * dtype.itemsize
+        nbytes, spare_bits = divmod(prod(shape) * bits_of(dtype), 8)
+        if spare_bits:
+            raise Error(f"shape {shape} of {dtype} does not fill whole bytes; cast it with --dtype")
+        self._sized[name] = {"dtype": CODES[dtype.name], "shape": shape}, nbytes
+        if bits_of(dtype) < 8:
+            return PackedSink(self.file, lambda: self.offsets()[name], dtype)
         return _Slot(self, name, shape, dtype)
 
     def offsets(self) -> dict[str, int]:
@@ -139,7 +150,12 @@ class SafetensorsWriter(Writer):
 
     def merge(self, old: File, merged: File) -> None:
         headers = {file: Header(file) for file in (old, self.file)}
-        origins = {name: (file, entry) for file, header in headers.items() for name, entry in header.entries.items()}
+        origins = {
+            name: (file, entry)
+            for file, header in headers.items()
+            for name, entry in header.entries.items()
+            if file is not old or not self.is_in_replaced_group(name)
+        }
         sized = {
             name: (entry, entry["data_offsets"][1] - entry["data_offsets"][0]) for name, (_, entry) in origins.items()
         }

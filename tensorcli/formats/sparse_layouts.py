@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from tensorcli.core.dtypes import INT64
 from tensorcli.core.errors import Error, about
 from tensorcli.core.regions import Shape, checked_shape, whole
 from tensorcli.core.sparse import Csr, Member, Scattered, make_random_access
-from tensorcli.core.tensor import Array, InMemory, Tensor
+from tensorcli.core.tensor import Array, Tensor
 
 
 def shape_from(name: str, lengths: Array) -> Shape:
@@ -22,7 +21,7 @@ def shape_from(name: str, lengths: Array) -> Shape:
 
 def compressed(name: str, by_rows: bool, matrix: Shape, batched: Shape | None, members: Sequence[Member]) -> Tensor:
     """CSR or CSC. A batch is stored as one tall `matrix`, with its true shape beside it."""
-    for shape, ranks in ((matrix, (2,)), (batched or matrix, (2, 3))):
+    for shape, ranks in ((matrix, (1, 2) if by_rows else (2,)), (batched or (0, 0), (2, 3))):
         if len(shape) not in ranks:
             raise Error(f"shape {shape} has rank {len(shape)}; a sparse tensor is a matrix or a batch of them")
     if batched and (prod(batched[:-1]), batched[-1]) != matrix:
@@ -145,10 +144,3 @@ class Tiles(Scattered):
             corners += np.repeat(np.array(span) * height * self.shape[1], np.diff(pointers))
             tiles = self._values.tensor.read((range(start, stop), *whole(self._tile)))
             yield (corners[:, None, None] + within).reshape(-1), tiles.reshape(-1)
-
-
-def from_scipy_array(name: str, array: Any) -> Tensor:
-    """A sparse array that SciPy has read into memory."""
-    entries = array.tocoo()
-    rows, cols, values = (Member(key, InMemory(getattr(entries, key))) for key in ("row", "col", "data"))
-    return Triplets(name, checked_shape(entries.shape), [rows, cols], values)

@@ -92,6 +92,9 @@ def lost_in_cast(xp: Namespace, source: Array, result: Array) -> Array:
     result = widen(xp, result)
     if dtypes.is_integer(source.dtype):
         return lost_in_cast(xp, result.real, source) | (result.real.astype(source.dtype) != source)
+    if target.name in dtypes.PACKED_BITS:  # these give their largest value for any larger one, and zero for NaN
+        *_, below, largest = np.unique(_float32_table(target))
+        return ~(xp.abs(source) < largest + (largest - below) / 2)
     if (finite := xp.isfinite(result)).all():
         return ~finite
     return (xp.isfinite(source) != finite) | (xp.isnan(source) != xp.isnan(result))

@@ -12,6 +12,7 @@ from tensorcli.core.dtypes import FLOAT32, INT64, DType
 from tensorcli.core.regions import Grid, Region, Shape, as_index, grown, whole
 from tensorcli.core.tensor import Array
 from tensorcli.core.workspace import Spool
+from tensorcli.expr import missing
 from tensorcli.expr.arithmetic import logical_not
 from tensorcli.expr.reductions import count_nonzero, extremum
 from tensorcli.expr.shaping import sliced
@@ -62,13 +63,14 @@ class Summary(NamedTuple):
 def check(planner: Planner, condition: Value) -> Failures:
     if not (size := condition.node.size):
         return Failures(0, 0, None)
-    failed = logical_not(condition)
+    failed = logical_not(missing.condition(condition))
     count, first = planner.compute([count_nonzero(failed).checked(), extremum(True, False, failed)[0].checked()])
     return Failures(int(count), size, _coordinates(first, condition.shape) if count else None)
 
 
 def diff(planner: Planner, a: Value, b: Value, rtol: float, atol: float) -> Difference:
     """`a` and `b` have one shape. The relative tolerance is relative to `b`, as in `np.allclose`."""
+    a, b = (missing.with_nan(value).settled() for value in (a, b))  # so a file agrees with its copy in any format
     shape, size, positions = a.shape, a.node.size, None
     planner.spool_streams([a.node, b.node])  # the worst elements are read again, to be shown
     forms = [form for value in (a, b) if (form := sparse.form_of(planner, [value.node]))]

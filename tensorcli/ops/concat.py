@@ -7,6 +7,7 @@ import numpy as np
 from tensorcli.core import dtypes
 from tensorcli.core.errors import Error
 from tensorcli.core.regions import checked_axis, replaced
+from tensorcli.expr import missing
 from tensorcli.expr.casts import astype
 from tensorcli.expr.shaping import expand_dims
 from tensorcli.expr.value import Value, typed
@@ -31,7 +32,8 @@ def concat(planner: Planner, named: Sequence[tuple[str, Value]], axis: int, stac
     dtype = np.result_type(*types)
     if all(map(dtypes.is_integer, types)) and not dtypes.is_integer(dtype):
         dtype = dtypes.INT64
-    nodes = [
-        astype(expand_dims(value, axis) if stack else value, dtype).checked(f" of {name}") for name, value in named
-    ]
-    return typed(join(planner, nodes, axis))
+    parts = [(name, astype(expand_dims(value, axis) if stack else value, dtype)) for name, value in named]
+    if not any(part.missing for _, part in parts):
+        return typed(join(planner, [part.checked(f" of {name}") for name, part in parts], axis))
+    joined = join(planner, [missing.with_gaps(part).checked(f" of {name}") for name, part in parts], axis)
+    return missing.from_gaps(typed(joined), typed(parts[0][1].node))

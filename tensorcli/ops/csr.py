@@ -10,6 +10,7 @@ from tensorcli.core.errors import Error
 from tensorcli.core.regions import Region, Shape, checked_shape, whole
 from tensorcli.core.sparse import INDEX_STEP, Csr, Entries, Member
 from tensorcli.core.tensor import Array, Tensor
+from tensorcli.expr.missing import as_written
 from tensorcli.expr.value import Value, typed
 from tensorcli.plan import graph, sparse
 from tensorcli.plan.graph import Constant, Map, Node, Source
@@ -26,16 +27,16 @@ def require_rank(shape: Shape, what: str) -> Shape:
 
 def packed(planner: Planner, value: Value, keep_zeros: bool = False) -> Csr:
     require_rank(value.shape, "the input")
-    node = value.checked()
+    node = as_written(value).checked()
     if isinstance(node, Source) and isinstance(node.tensor, Csr) and node.tensor.canonical:
         return node.tensor
     pieces = entries_of(planner, node, keep_zeros, then=lambda entries: entries)
-    return pack(planner.workspace, value.shape, value.dtype, pieces, most_entries(planner, node))
+    return pack(planner.workspace, value.shape, node.dtype, pieces, most_entries(planner, node))
 
 
 def stays_sparse(planner: Planner, value: Value) -> bool:
     """Whether a result keeps the zeros of a sparse input, and has a rank that CSR can hold."""
-    node = value.checked()
+    node = value.settled().node
     if len(value.shape) not in (2, 3):
         return False
     if not graph.is_sparse(node):
@@ -61,18 +62,18 @@ def resized(planner: Planner, value: Value, shape: Shape) -> tuple[Csr, int]:
     """The tensor cropped or padded to `shape`, and how many entries that dropped."""
     old = (1, *require_rank(value.shape, "the input"))[-3:]
     new = (1, *require_rank(shape, "--shape"))[-3:]
-    seen = 0
+    seen, node = 0, as_written(value).checked()
 
     def crop(entries: Entries) -> tuple[Entries, int]:
         return entries.cropped(old, whole(new), new), len(entries.cols)
 
     def cropped() -> Iterator[Entries]:
         nonlocal seen
-        for entries, count in entries_of(planner, value.checked(), keep_zeros=True, then=crop):
+        for entries, count in entries_of(planner, node, keep_zeros=True, then=crop):
             seen += count
             yield entries
 
-    result = pack(planner.workspace, shape, value.dtype, cropped(), most_entries(planner, value.checked()))
+    result = pack(planner.workspace, shape, node.dtype, cropped(), most_entries(planner, node))
     return result, seen - result.stored
 
 
@@ -120,7 +121,7 @@ def from_members(planner: Planner, shape: Shape, crows: Value, cols: Value, valu
             raise Error(
                 f"{name} has shape {value.shape}; it must be flat, or have one row for each of {batch} matrices"
             )
-    flat = {name: graph.reshape(value.checked(), (value.node.size,)) for name, value in given.items()}
+    flat = {name: graph.reshape(as_written(value).checked(), (value.node.size,)) for name, value in given.items()}
     planner.spool_streams(flat.values())
     own = (node if isinstance(node, Source) else planner.keep([node])[0] for node in flat.values())
     restarting, indices, data = (Member(name, graph.tensor_of(node)) for name, node in zip(flat, own, strict=True))

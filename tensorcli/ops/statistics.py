@@ -9,9 +9,9 @@ import numpy as np
 from tensorcli.core import dtypes
 from tensorcli.core.sparse import Entries
 from tensorcli.core.tensor import Array
-from tensorcli.expr import composite, reductions
-from tensorcli.expr.arithmetic import apply, compare, where
-from tensorcli.expr.value import Value, typed
+from tensorcli.expr import composite, missing, reductions
+from tensorcli.expr.arithmetic import apply, compare, floating, where
+from tensorcli.expr.value import Value, as_result, typed
 from tensorcli.kernels.elementwise import widen
 from tensorcli.kernels.reducers import Moments
 from tensorcli.plan import counting, graph, sparse
@@ -44,27 +44,31 @@ class Statistics(NamedTuple):
     nan: int
     inf: int
     histogram: Histogram | None
+    missing: int = 0
 
 
 def statistics(planner: Planner, value: Value, bins: int) -> Statistics:
     if not (size := value.node.size):
         return Statistics(None, None, nan, nan, 0, 0, 0, None)
     is_large = size * value.dtype.itemsize > planner.workspace.block_bytes
-    if value.dtype.itemsize <= 2 and is_large and not graph.is_sparse(value.node):
+    if value.dtype.itemsize <= 2 and is_large and not graph.is_sparse(value.node) and not value.missing:
         return _from_census(*counting.census(planner, value.checked()), bins)
     planner.spool_streams([value.node])  # the histogram takes a second pass
     planner.keep_decoded([value.node], [value.node])
+    gaps = reductions.count_nonzero(missing.is_missing(value)) if value.missing else as_result(0)
+    value = missing.with_nan(floating(value)) if value.missing else value
     x = typed(graph.cast(value.checked(), dtypes.widened(value.dtype)))
     x = composite.absolute(x) if x.dtype.kind == "c" else x
     finite = x if x.is_integer else where(apply("isfinite", None, x), x, nan)
     counted = [x] if x.is_integer else [x, compare("equal", x, -inf), compare("equal", x, inf)]
     figures = [
+        gaps,
         *(reductions.extreme(name, True, finite) for name in ("min", "max")),
         *map(reductions.count_nonzero, counted),
     ]
     moments = Reduce(Moments(skip_nan=not x.is_integer), finite.node, tuple(range(len(x.shape)))).parts
     results = planner.compute([*(graph.reshape(part, ()) for part in moments), *(figure.node for figure in figures)])
-    count, mean, squares, low, high, nonzero, *infinities = (result[()] for result in results)
+    count, mean, squares, absent, low, high, nonzero, *infinities = (result[()] for result in results)
     falling, rising = map(int, infinities or (0, 0))
     ends = [*[-inf] * bool(falling), *[low, high] * bool(count), *[inf] * bool(rising)] or [None]
     return Statistics(
@@ -73,9 +77,10 @@ def statistics(planner: Planner, value: Value, bins: int) -> Statistics:
         float(mean) if count else nan,
         float(np.sqrt(squares / count)),
         size - int(nonzero),
-        size - int(count) - falling - rising if not x.is_integer else 0,
+        size - int(count) - falling - rising - int(absent) if not x.is_integer else 0,
         falling + rising,
         _histogram(planner, finite, _empty_histogram(low, high, bins)) if count else None,
+        int(absent),
     )
 
 

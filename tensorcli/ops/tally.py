@@ -16,6 +16,19 @@ def _ends(block: Array) -> Array:
     return np.array([*np.minmax(bits), bits.view(np.uint16).max().view(np.int16)]).view(block.dtype)
 
 
+class Count(Sink):
+    """Of the true elements."""
+
+    travels = True
+    total = 0
+
+    def write(self, region: Region, block: Array) -> int:
+        return int(np.count_nonzero(block))
+
+    def append(self, piece: int) -> None:
+        self.total += piece
+
+
 class Tally(Sink):
     """The minimum and maximum leave out NaN, and are None if nothing else is left or the values are complex."""
 

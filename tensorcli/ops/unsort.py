@@ -1,9 +1,12 @@
 """The inverse of a sort, and so its backward pass."""
 
+from dataclasses import replace
+
 from tensorcli.core.dtypes import INT64
 from tensorcli.core.errors import Error
 from tensorcli.core.regions import checked_axis, checked_shape, replaced
-from tensorcli.expr.casts import astype
+from tensorcli.expr import missing
+from tensorcli.expr.casts import as_asked
 from tensorcli.expr.value import Value, typed
 from tensorcli.kernels import sorting
 from tensorcli.plan import graph
@@ -21,5 +24,8 @@ def unsort(values: Value, indices: Value, axis: int, size: int | None) -> Value:
     shape = checked_shape(replaced(values.shape, [axis], length))
     if not values.node.size:
         return typed(graph.broadcast(graph.constant(0, values.dtype), shape))
-    args = values.checked(), astype(indices, INT64).checked()
-    return typed(graph.lanes(sorting.unsort, args, axis, length, [values.dtype])[0])
+    order = as_asked(indices, INT64).checked()
+    columns = [
+        graph.lanes(sorting.unsort, [it, order], axis, length, [it.dtype])[0] for it in missing.as_columns(values)
+    ]
+    return replace(typed(columns[0]), missing=columns[1] if values.missing else None)

@@ -39,6 +39,14 @@ class Source(Node):
     def __init__(self, tensor: Tensor) -> None:
         super().__init__((), tensor.shape, tensor.dtype)
         self.tensor = tensor
+        self._reshaped: dict[Shape, Node | None] = {}
+
+    def reshaped(self, shape: Shape) -> Node | None:
+        """Always the same node, so that a value and its mask still share their reads."""
+        if shape not in self._reshaped:
+            tensor = self.tensor.reshaped(shape)
+            self._reshaped[shape] = Source(tensor) if tensor else None
+        return self._reshaped[shape]
 
 
 class Constant(Node):
@@ -208,8 +216,8 @@ def reshape(node: Node, shape: Shape) -> Node:
             moved[old] = Map(
                 old.kernel, tuple(moved[arg] for arg in old.args), shape, old.dtype, old.options, old.located
             )
-        elif isinstance(old, Source) and (tensor := old.tensor.reshaped(shape)):
-            moved[old] = Source(tensor)
+        elif isinstance(old, Source) and (source := old.reshaped(shape)):
+            moved[old] = source
         else:
             return Reshape(node, shape)
     return moved[node]

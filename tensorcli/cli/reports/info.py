@@ -91,12 +91,13 @@ def _print(files: list[Report]) -> None:
             if "zeros" in tensor:
                 row |= _statistic_cells(tensor, ASCII_BARS if plain else BARS, screen.width < ROOMY_WIDTH)
                 row |= {key: count_text(tensor[key.lower()]) for key in ("NaN", "Inf")}
+                row["missing"] = f"{tensor['missing']:,}" if tensor["missing"] else ""
             if "error" in tensor and "shape" not in tensor:
                 row["shape"] = text("not read", "yellow")
             rows.append(row if branches else row | _totals(file, row))
     columns = [Column("name", key=True, tree=True), Column("shape"), Column("dtype"), Column("size", right=True)]
     columns += [Column("storage", "dim", folds=True), Column("min", right=True, splits=True)]
-    columns += [Column(heading, right=True) for heading in ("max", "mean", "std", "zeros", "NaN", "Inf")]
+    columns += [Column(heading, right=True) for heading in ("max", "mean", "std", "zeros", "NaN", "Inf", "missing")]
     print_table(screen, [*columns, Column("histogram", "blue")], rows)
     for tensor in (tensor for file in files for tensor in file["tensors"]):
         if remarks := [*tensor.get("notes", ()), *filter(None, [tensor.get("error")])]:

@@ -11,8 +11,11 @@ from tensorcli.cli.reports.show import heading
 from tensorcli.cli.screen import Screen, terminal
 from tensorcli.cli.session import Session
 from tensorcli.core.errors import Error, Named
+from tensorcli.expr.missing import with_nan
 from tensorcli.expr.shaping import reshape, squeeze
-from tensorcli.formats.outputs import Output, WriteOptions, whole_file
+from tensorcli.formats.address import refuse_url
+from tensorcli.formats.destinations import Output, WriteOptions
+from tensorcli.formats.outputs import whole_file
 from tensorcli.ops.overview import overview
 from tensorcli.ops.statistics import statistics
 
@@ -28,6 +31,7 @@ def report(
     if picture is None:
         _draw(session, addresses, expression, hist, to_terminal=True)
         return
+    refuse_url(picture)
     if not picture.lower().endswith(".png"):
         raise Named(f"{picture}: plot writes only .png files")
     if not find_spec("matplotlib"):
@@ -38,7 +42,7 @@ def report(
 
 def _draw(session: Session, addresses: Sequence[str], expression: str | None, hist: bool, to_terminal: bool) -> bytes:
     value, title = session.subject(addresses, expression), expression or addresses[0]
-    plane = squeeze(value)
+    plane = squeeze(with_nan(value))
     with session.about_subject():
         if value.dtype.kind == "c" or not value.node.size:
             raise Error("is complex; plot a part of it, as in -e 'abs(x)'" if value.node.size else "is empty")
@@ -56,7 +60,7 @@ def _draw(session: Session, addresses: Sequence[str], expression: str | None, hi
         figures = statistics(session.planner, value, canvas.bins)
         if not figures.histogram:
             raise Error(f"{title} has no finite value to count")
-        draw = partial(canvas.histogram, figures.histogram, figures.nan + figures.inf)
+        draw = partial(canvas.histogram, figures.histogram, figures.nan + figures.inf + figures.missing)
     elif len(plane.shape) == 2:
         cells = overview(session.planner, plane.checked(), canvas.map_cells(plane.shape))
         draw = partial(canvas.heat_map, cells, plane.shape)

@@ -4,12 +4,14 @@ from tensorcli.cli.messages import print_json, shape_text
 from tensorcli.cli.preview import Preview
 from tensorcli.cli.screen import Line, Screen, text
 from tensorcli.cli.session import Session
+from tensorcli.expr.missing import as_written
 from tensorcli.expr.value import Value
 
 
 def report(session: Session, value: Value, title: str) -> None:
-    preview = Preview(value.shape, value.dtype)
-    preview.read(session.planner, value.checked())
+    shown = as_written(value)
+    preview = Preview(shown.shape, shown.dtype)
+    preview.read(session.planner, shown.checked())
     session.finish_reading()
     if session.settings.as_json:
         pages = [{"index": page, "values": [list(row) for row in values]} for page, values in preview.pages().items()]

@@ -1,6 +1,7 @@
 """What `anndata.read_h5ad` expects around a matrix."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 
 import h5py
 import numpy as np
@@ -21,7 +22,10 @@ AXES = {
     "obs": ("obs",),
     "var": ("var",),
     "raw/X": ("obs", "raw/var"),
+    "raw/varm": ("raw/var",),
 }
+# Where a tensor may be, besides in a table. A group in obs or var that is no column is passed over.
+PLACES = re.compile(r"/(X|raw/X|(layers|obsm|varm|obsp|varp|raw/varm)/[^/]+|uns/.+|(obs|var|raw/var)/[^/]+/.+)")
 # Every row and column of a new file gets a label, as a Python string in whoever opens it.
 MOST_LABELS = 10**8
 
@@ -35,13 +39,32 @@ def _length(table: h5py.Dataset | h5py.Group) -> int:
     return len(index if isinstance(index, h5py.Dataset) else index.get("values", index.get("codes")))
 
 
-def require_fit(root: h5py.File, shapes: Mapping[str, Shape]) -> None:
+def _encoding(item: object) -> str:
+    return str(attribute(item, ENCODING[0]) or "dict") if isinstance(item, h5py.Group) else "dict"
+
+
+def require_fit(
+    root: h5py.File, shapes: Mapping[str, Shape], sparse: Collection[str], replaced_group: str = ""
+) -> None:
+    if replaced_group.count("/") == 1 and replaced_group[1:] in ("obs", "var", "raw", "X"):
+        raise Error(f"AnnData cannot do without the labels in {replaced_group}; use --merge")
     for name, shape in shapes.items():
-        if name[1:].partition("/")[0] not in (*AXES, "raw", "uns"):
+        above, _, key = name.rpartition("/")
+        parents = [root.get(name[:end]) for end, mark in enumerate(name) if mark == "/" and end]
+        is_column = bool(parents) and _encoding(parents[-1]) == "dataframe"
+        if not (is_column or PLACES.fullmatch(name)) or any(table not in root for table in _tables(name)):
             raise Error(f"AnnData has no place called {name}; use /X, or a name under /layers, /obsm, /varm or /uns")
-        lengths = tuple(_length(root[table]) for table in _tables(name) if table in root)
+        if {*map(_encoding, parents)} - {"dict", "dataframe", "raw"}:
+            raise Error(f"{name} lies in {above}, which AnnData reads as one thing; write to another name")
+        if is_column and (
+            key in (attribute(parents[-1], "_index"), "_index") or "categories" in getattr(root.get(name), "attrs", ())
+        ):
+            raise Error(f"{name} holds the labels or the categories of {above}; write to another name")
+        if is_column and (len(shape) != 1 or name in sparse):
+            raise Error(f"{name} would be a column of {above}, and shape {shape} is not that of one")
+        lengths = (_length(parents[-1]),) if is_column else tuple(_length(root[table]) for table in _tables(name))
         if shape[: len(lengths)] != lengths or (len(lengths) == 2 and len(shape) != 2):
-            tables = " and ".join(_tables(name))
+            tables = " and ".join(_tables(name)) or above
             raise Error(f"{name} of shape {shape} would not fit {tables}, which need {lengths}; write it to a new file")
 
 
@@ -62,7 +85,7 @@ def mark(root: h5py.File, name: str) -> None:
         _set_encoding(item, "dict", "0.1.0")
 
 
-def complete(root: h5py.File, shapes: Mapping[str, Shape]) -> None:
+def complete(root: h5py.File, shapes: Mapping[str, Shape], sparse: Collection[str]) -> None:
     """Make a new file of tensors a whole AnnData file."""
     matrix = next((shape for name, shape in shapes.items() if _tables(name) == AXES["X"]), ())
     if len(matrix) != 2:
@@ -79,6 +102,6 @@ def complete(root: h5py.File, shapes: Mapping[str, Shape]) -> None:
         for start in range(0, length, 1 << 16):
             stop = min(length, start + (1 << 16))
             labels[start:stop] = np.array([str(number) for number in range(start, stop)], object)
-    require_fit(root, shapes)
+    require_fit(root, shapes, sparse)
     for name in shapes:
         mark(root, name)

@@ -27,7 +27,8 @@ def decode(data: bytes, filters: Sequence[int], nbytes: int, itemsize: int) -> A
     return row_major(np, flat.reshape(itemsize, -1).T).reshape(-1) if SHUFFLE in filters else flat
 
 
-def encode(chunk: Array) -> bytes:
-    planes = row_major(np, np.frombuffer(as_bytes(chunk), np.uint8).reshape(chunk.size, -1).T)
-    deflated: bytes = isal_zlib.compress(planes, LEVEL)
-    return deflated
+def encode(chunk: Array, filters: Sequence[int] = (SHUFFLE, DEFLATE)) -> bytes:
+    flat = np.frombuffer(as_bytes(chunk), np.uint8)
+    if SHUFFLE in filters:
+        flat = row_major(np, flat.reshape(chunk.size, -1).T)
+    return bytes(isal_zlib.compress(flat, LEVEL) if DEFLATE in filters else flat)

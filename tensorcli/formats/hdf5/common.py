@@ -1,4 +1,4 @@
-"""Opening HDF5 files, and turning the library's failures into messages."""
+"""Opening HDF5 files, reading attributes, and turning the library's failures into messages."""
 
 import os
 import re
@@ -9,14 +9,17 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tensorcli.core.errors import Error
+from tensorcli.core import system
+from tensorcli.core.errors import Error, Locked
 from tensorcli.core.files import File
 
 LIBRARY_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError)
+# Tasks read whole chunks once, so the library's caches, of 8 MB for each dataset and 32 MB for each file, gain nothing.
+CHUNK_CACHE = {"rdcc_nbytes": 1 << 20, "rdcc_nslots": 521}
+METADATA_CACHE_BYTES = 1 << 20
 
 KNOWN_CAUSES = {
     "truncated file": "is cut short: it is smaller than its header says",
-    "unable to lock": "is locked by another program, which may be writing it",
     "already open for write": "is being written by another program, or one that crashed (h5clear -s clears the mark)",
     "external raw data file": "keeps its values in an external file that is missing",
     "inflate() failed": "is damaged: a chunk does not decompress",
@@ -30,6 +33,8 @@ def translated() -> Iterator[None]:
         yield
     except LIBRARY_ERRORS as error:
         text = str(error.args[-1] if error.args else error)
+        if "unable to lock" in text or "already open for read-only" in text:
+            raise Locked from error
         if cause := next((cause for sign, cause in KNOWN_CAUSES.items() if sign in text), None):
             raise Error(cause) from error
         if number := re.search(r"errno = ([1-9]\d*)", text):
@@ -37,9 +42,35 @@ def translated() -> Iterator[None]:
         raise Error(f"HDF5 cannot handle it, so it may be cut short or damaged: {text}") from error
 
 
-def open_file(file: File, mode: str, locking: bool | None = None) -> h5py.File:
+def open_file(file: File, mode: str, locking: bool = True, swmr: bool = False) -> h5py.File:
     with translated():
-        return h5py.File(file.path, mode, locking=locking) if file.path else h5py.File(file.handle, mode)
+        if not file.path:
+            root = h5py.File(file.handle, mode, **CHUNK_CACHE)
+        else:
+            usual = locking and system.has_locks(file.path)
+            root = h5py.File(file.path, mode, locking=None if usual else False, swmr=swmr, **CHUNK_CACHE)
+        cache = root.id.get_mdc_config()
+        cache.set_initial_size, cache.initial_size = True, METADATA_CACHE_BYTES
+        cache.min_size = cache.max_size = METADATA_CACHE_BYTES
+        root.id.set_mdc_config(cache)
+        return root
+
+
+def open_to_read(file: File) -> h5py.File:
+    """A file whose writer has switched on single-writer, multiple-reader mode opens only in that mode."""
+    try:
+        return open_file(file, "r")
+    except Error as error:
+        if "already open for write" not in str(error.__cause__):
+            raise
+        try:
+            return open_file(file, "r", swmr=True)
+        except Error:
+            raise error from None
+
+
+def open_path(path: str) -> h5py.File:
+    return open_to_read(File(open(path, "rb", buffering=0), path, path))
 
 
 def attribute(item: Any, name: str) -> Any:
@@ -64,14 +95,12 @@ def attributes(item: Any) -> dict[str, Any]:
     return found
 
 
-def sparse_members(item: Any) -> tuple[bool, tuple[str, str, str]] | None:
-    """For a group that is one sparse matrix: whether it is by rows, and its pointers, indices and values."""
-    if not isinstance(item, h5py.Group):
-        return None
-    encoding = attribute(item, "encoding-type") or attribute(item, "h5sparse_format")
-    members = "indptr", "indices", "data"
-    if isinstance(encoding, str) and encoding.removesuffix("_matrix") in ("csr", "csc"):
-        return encoding.startswith("csr"), members
-    if "MATLAB_sparse" in item.attrs:
-        return False, ("jc", "ir", "data")
-    return (False, members) if all(name in item for name in (*members, "shape")) else None  # 10x Genomics
+def copy_attribute(source: Any, target: Any, name: str) -> None:
+    old = source.attrs.get_id(name)
+    kind = old.get_type().copy()
+    if old.dtype.hasobject or old.shape is None:
+        target.attrs.create(name, source.attrs[name], dtype=h5py.Datatype(kind))
+        return
+    # As bytes: converting a string that fills its width would cut off its last character.
+    old.read(data := np.empty(old.shape, f"V{kind.get_size()}"), mtype=kind)
+    h5py.h5a.create(target.id, old.name, kind, old.get_space()).write(data, mtype=kind)

@@ -3,11 +3,12 @@
 import os
 
 import h5py
-import numpy as np
-from h5py import h5a, h5f, h5o, h5t
+from h5py import h5f, h5o
 
+from tensorcli.core.errors import Error
 from tensorcli.core.files import File
-from tensorcli.formats.hdf5.common import LIBRARY_ERRORS
+from tensorcli.formats.hdf5 import references
+from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, copy_attribute, open_file
 
 SLACK_BYTES = 256 << 10
 # Text of any length lies in a heap that the library does not measure. This guesses its size, from that of the pointers.
@@ -17,25 +18,22 @@ HEAP_FACTOR = 4
 def compacted(old: File, new: File) -> bool:
     """Rebuild `old` in `new` if it is over half unused and nothing would be lost. Otherwise leave `new` empty."""
     try:
-        with h5py.File(old.path, "r") as root:
+        with open_file(old, "r") as root:
             if not _is_wasteful(root, old.size) or not _can_move(root):
                 return False
             _rebuild(root, new)
-    except LIBRARY_ERRORS:  # a plain copy keeps what the library cannot make sense of, and reports a full disk
+    except (
+        Error,
+        *LIBRARY_ERRORS,
+    ):  # a plain copy keeps what the library cannot make sense of, and reports a full disk
         os.ftruncate(new.fd, 0)
         return False
     return True
 
 
-def _objects(root: h5py.File) -> list[bytes]:
-    names = [b"."]
-    h5o.visit(root.id, names.append)
-    return names
-
-
 def _is_wasteful(root: h5py.File, size: int) -> bool:
     used = 0
-    for name in _objects(root):
+    for name in references.objects(root):
         info = h5o.get_info(item := h5o.open(root.id, name))
         used += info.hdr.space.total
         used += sum(part.index_size + part.heap_size for part in (info.meta_size.obj, info.meta_size.attr))
@@ -51,13 +49,7 @@ def _can_move(root: h5py.File) -> bool:
     strategy, persists, _ = root.id.get_create_plist().get_file_space_strategy()
     if root.userblock_size or persists or strategy != h5f.FSPACE_STRATEGY_FSM_AGGR or h5o.get_info(root.id).rc > 1:
         return False
-    for name in _objects(root):
-        item = h5o.open(root.id, name)
-        typed = [h5a.open(item, index=index) for index in range(h5a.get_num_attrs(item))]
-        typed += [item] if isinstance(item, h5py.h5d.DatasetID) else []
-        if any(each.get_type().detect_class(h5t.REFERENCE) for each in typed):
-            return False
-    return True
+    return next(references.holders(root), None) is None
 
 
 def _rebuild(root: h5py.File, new: File) -> None:
@@ -70,16 +62,5 @@ def _rebuild(root: h5py.File, new: File) -> None:
             rebuilt.move(f"{holder}/{name}", name)
         del rebuilt[holder]
         for name in root.attrs:
-            _copy_attribute(root, rebuilt, name)
+            copy_attribute(root["/"], rebuilt["/"], name)
         rebuilt.id.set_comment(b".", root.id.get_comment(b"."))
-
-
-def _copy_attribute(root: h5py.File, rebuilt: h5py.File, name: str) -> None:
-    old = root.attrs.get_id(name)
-    kind = old.get_type().copy()
-    if old.dtype.hasobject or old.shape is None:
-        rebuilt.attrs.create(name, root.attrs[name], dtype=h5py.Datatype(kind))
-        return
-    # As bytes: converting a string that fills its width would cut off its last character.
-    old.read(data := np.empty(old.shape, f"V{kind.get_size()}"), mtype=kind)
-    h5a.create(rebuilt["/"].id, old.name, kind, old.get_space()).write(data, mtype=kind)

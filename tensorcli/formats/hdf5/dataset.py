@@ -1,7 +1,7 @@
 """An HDF5 dataset as a Tensor, read in the fastest way that its storage allows."""
 
-import copyreg
 import os
+from collections.abc import Iterator
 from itertools import product
 from math import prod
 from typing import Any
@@ -10,19 +10,22 @@ import h5py
 import numpy as np
 
 from tensorcli.core import dtypes
-from tensorcli.core.dtypes import BOOL, DType, NotNumeric
+from tensorcli.core.dtypes import BOOL, DType, NoTensor, NotNumeric
 from tensorcli.core.errors import Error, about, listing
-from tensorcli.core.files import File, OnlyHere
+from tensorcli.core.files import File
 from tensorcli.core.raw import Raw
-from tensorcli.core.regions import Region, as_index, checked_shape, overlap, shape_of
+from tensorcli.core.regions import Grid, Region, as_index, checked_shape, grown, overlap, shape_of, whole
 from tensorcli.core.tensor import Array, Tensor
 from tensorcli.formats.hdf5 import codec
-from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, open_file, translated
-from tensorcli.formats.hdf5.virtual import require_sources
+from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, translated
+from tensorcli.formats.hdf5.links import Datasets, own_file
+from tensorcli.formats.hdf5.virtual import require_external, require_sources
 from tensorcli.formats.npy import fields_of
 
 # Below this, a chunk costs more in Python calls than the library takes to decode it.
 SMALL_CHUNK_BYTES = 8 << 10
+# The library takes kilobytes of memory for each chunk that one call touches.
+MOST_CHUNKS = 1024
 COMPLEX_FIELDS = [("r", "i"), ("real", "imag"), ("real", "img"), ("re", "im")]
 
 
@@ -30,7 +33,7 @@ def stored_dtype(dataset: h5py.Dataset) -> DType:
     try:
         dtype: DType = dataset.dtype
     except LIBRARY_ERRORS:
-        raise NotNumeric("has a type that NumPy lacks") from None
+        raise NoTensor("has a type that NumPy lacks") from None
     return dtype
 
 
@@ -42,7 +45,7 @@ def field_names(dataset: h5py.Dataset) -> list[str]:
     """The fields of a table; one empty name for any other dataset."""
     try:
         dtype = stored_dtype(dataset)
-    except NotNumeric:
+    except NoTensor:
         return [""]
     return [""] if is_complex(dtype) else list(fields_of(dtype))
 
@@ -53,40 +56,49 @@ def filters_of(dataset: h5py.Dataset) -> dict[int, str]:
     return {number: name.decode(errors="replace") for number, _, _, name in filters}
 
 
-def open_dataset(dataset: h5py.Dataset, field: str, file: File, name: str) -> Tensor:
-    stored = stored_dtype(dataset)
+def is_plain(dataset: h5py.Dataset) -> bool:
+    """Whether its bytes can be taken as they lie: not bfloat16, VAX or 12 bits in 16."""
+    try:
+        stored = stored_dtype(dataset)
+    except NoTensor:
+        return False
+    return stored.kind in "biufc" and bool(dataset.id.get_type() == h5py.h5t.py_create(stored, logical=True))
+
+
+def open_dataset(datasets: Datasets, path: str, field: str, file: File, name: str) -> Tensor:
+    stored = stored_dtype(dataset := datasets.opened(path))
     if dataset.shape is None:
         raise NotNumeric("has a null dataspace: no shape and no values")
     if field or not is_complex(stored):
         _require_numbers(fields_of(stored)[field][0].base if field else stored.base)
-    filters = _readable_filters(dataset)
-    # Bytes can be taken as they lie only if the type is the plain one: not bfloat16, VAX or 12 bits in 16.
-    plain = stored.kind in "biufc" and dataset.id.get_type() == h5py.h5t.py_create(stored, logical=True)
+    filters, plain = filters_of(dataset), is_plain(dataset)
     has_large_chunks = dataset.chunks and prod(dataset.chunks) * stored.itemsize >= SMALL_CHUNK_BYTES
     if plain and has_large_chunks and tuple(filters) in codec.PIPELINES:
-        return ByChunks(dataset, name, tuple(filters))
+        return ByChunks(datasets, path, name, tuple(filters))
     is_contiguous = not (dataset.chunks or dataset.external or dataset.is_virtual)
     offset = dataset.id.get_offset() if plain and is_contiguous else None
     if offset is not None and dataset.id.get_storage_size() == dataset.nbytes > 0:
         return Raw(_file_of(dataset, file), offset, checked_shape(dataset.shape), stored)
-    return ByLibrary(dataset, name, field)
+    return ByLibrary(datasets, path, name, field)
 
 
-def _readable_filters(dataset: h5py.Dataset) -> dict[int, str]:
+def require_readable(dataset: h5py.Dataset) -> Iterator[str]:
+    """The path of each file that the values come from, if they are all there and can be decompressed."""
     for source in require_sources(dataset) if dataset.is_virtual else [dataset]:
         require_filters(filters_of(source))
-    return filters_of(dataset)
+        yield from require_external(source)
+        yield from [source.file.filename] * (source.file.driver == "sec2")
 
 
 def _require_numbers(dtype: DType) -> None:
     if h5py.check_string_dtype(dtype):
         raise NotNumeric("holds text, not numbers that tensorcli reads")
     if h5py.check_vlen_dtype(dtype):
-        raise NotNumeric("holds rows of unequal length")
+        raise NoTensor("holds rows of unequal length")
     if dtype.kind == "O":
         raise NotNumeric("holds references to other objects")
     if dtype.names:
-        raise NotNumeric(f"holds records; name one of the fields {listing(fields_of(dtype))}")
+        raise NoTensor(f"holds records; name one of the fields {listing(fields_of(dtype))}")
     dtypes.native(dtype)
 
 
@@ -101,47 +113,45 @@ def require_filters(filters: dict[int, str]) -> None:
 
 def _file_of(dataset: h5py.Dataset, file: File) -> File:
     """The file that holds a dataset's bytes: ours, unless a link led elsewhere or the path was replaced since."""
-    own = _own_file(dataset) if dataset.file.driver == "sec2" else file
+    own = own_file(dataset.file) if dataset.file.driver == "sec2" else file
     return file if os.path.samestat(os.fstat(own.fd), os.fstat(file.fd)) else own
-
-
-def _own_file(dataset: h5py.Dataset) -> File:
-    fd, path = os.dup(dataset.file.id.get_vfd_handle()), dataset.file.filename
-    return File(open(fd, "rb", buffering=0), path, path)
-
-
-def _by_address(dataset: h5py.Dataset) -> tuple[Any, ...]:
-    """A dataset goes to another machine as its file and its name."""
-    if dataset.file.driver != "sec2":
-        raise OnlyHere
-    return _reopened, (_own_file(dataset), dataset.name)
-
-
-def _reopened(file: File, name: str) -> h5py.Dataset:
-    _readable_filters(dataset := open_file(file, "r")[name])
-    return dataset
-
-
-copyreg.pickle(h5py.Dataset, _by_address)
 
 
 class ByLibrary(Tensor):
     """Read through h5py, which knows every filter and type."""
 
-    def __init__(self, dataset: h5py.Dataset, name: str, field: str = "") -> None:
-        self._dataset, self._name, self._path = dataset, name, field.split("/") if field else []
+    def __init__(self, datasets: Datasets, path: str, name: str, field: str = "") -> None:
+        self._datasets, self._link, self._name, self._path = datasets, path, name, field.split("/") if field else []
+        dataset = self._dataset
         stored = fields_of(dataset.dtype)[field][0] if field else dataset.dtype
         self.shape = checked_shape(dataset.shape + stored.shape)
         self.dtype = np.result_type(stored[0], np.complex64) if stored.names else dtypes.native(stored.base)
+        if _is_one_bit(dataset.id.get_type(), self._path):
+            self.dtype = BOOL
         self.order, self.chunks = tuple(range(len(self.shape))), dataset.chunks and dataset.chunks + stored.shape
 
+    @property
+    def _dataset(self) -> h5py.Dataset:
+        return self._datasets.opened(self._link)
+
     def read(self, region: Region) -> Array:
-        if 0 in shape_of(region):
-            return np.empty(shape_of(region), self.dtype)
-        rank = len(self._dataset.shape)
+        if 0 in (shape := shape_of(region)):
+            return np.empty(shape, self.dtype)
+        if not self.chunks:
+            return self._read_at_once(region)
+        unit = tuple(min(len(axis), max(1, n // axis.step)) for axis, n in zip(region, self.chunks, strict=True))
+        if (step := grown(unit, shape, MOST_CHUNKS * prod(unit), reversed(range(len(shape))))) == shape:
+            return self._read_at_once(region)
+        block = np.empty(shape, self.dtype)
+        for part, place in zip(Grid(region, step), Grid(whole(shape), step), strict=True):
+            block[as_index(place)] = self._read_at_once(part)
+        return block
+
+    def _read_at_once(self, region: Region) -> Array:
         with about(self._name), translated():
-            source = self._dataset.fields(self._path[:1]) if self._path else self._dataset
-            block: Array = np.asarray(source[as_index(region[:rank]) or ...])
+            dataset = self._dataset
+            rank = dataset.ndim
+            block = _selection(dataset, region[:rank], self._path[:1])
         for field in self._path:
             block = block[field]
         if block.dtype.names:
@@ -150,10 +160,30 @@ class ByLibrary(Tensor):
         return _native(block[(..., *as_index(region[rank:]))], self.dtype)
 
 
+def _is_one_bit(kind: Any, field: list[str]) -> bool:
+    for name in field:
+        kind = kind.get_member_type(kind.get_member_index(name.encode()))
+    kind = kind.get_super() if isinstance(kind, h5py.h5t.TypeArrayID) else kind
+    # h5py does not give the precision of a bit field, with which its description ends.
+    return isinstance(kind, h5py.h5t.TypeBitfieldID) and kind.get_size() == 1 and kind.encode().endswith(b"\1\0")
+
+
+def _selection(dataset: h5py.Dataset, region: Region, field: list[str]) -> Array:
+    """PyTables and pandas store a bool as a field of one bit, which the library converts to nothing."""
+    kind = dataset.id.get_type()
+    if kind.detect_class(h5py.h5t.BITFIELD) and not dataset.dtype.hasobject:
+        space, block = dataset.id.get_space(), np.empty(shape_of(region), dataset.dtype)
+        if region:
+            space.select_hyperslab(*zip(*((axis.start, len(axis), axis.step) for axis in region), strict=True))
+        dataset.id.read(h5py.h5s.create_simple(shape_of(region)), space, block, kind)
+        return block
+    return np.asarray((dataset.fields(field) if field else dataset)[as_index(region) or ...])
+
+
 class ByChunks(ByLibrary):
-    def __init__(self, dataset: h5py.Dataset, name: str, filters: tuple[int, ...]) -> None:
-        super().__init__(dataset, name)
-        self._filters, self._stored, self._chunk = filters, dataset.dtype, dataset.chunks
+    def __init__(self, datasets: Datasets, path: str, name: str, filters: tuple[int, ...]) -> None:
+        super().__init__(datasets, path, name)
+        self._filters, self._stored, self._chunk = filters, self._dataset.dtype, self._dataset.chunks
 
     def read(self, region: Region) -> Array:
         met = list(product(*map(_chunks_met, region, self._chunk, strict=True)))

@@ -14,13 +14,19 @@ from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.formats import sparse_layouts
 from tensorcli.formats.adapters import Converted, Transposed
 from tensorcli.formats.hdf5.common import attribute
-from tensorcli.formats.matlab import class_dtype
+from tensorcli.formats.matlab.common import class_dtype
 
 HIDDEN = ("#refs#", "#subsystem#")
 
 
 def is_matlab_file(file: File) -> bool:
     return os.pread(file.fd, 6, 0) == b"MATLAB"
+
+
+def is_cell(dataset: h5py.Dataset) -> bool:
+    """Whether it refers to other variables: as a cell does, and a field of several structs."""
+    is_references = dataset.id.get_type() == h5py.h5t.STD_REF_OBJ
+    return is_references and HIDDEN[0] in dataset.file and attribute(dataset, "MATLAB_class") in ("cell", None)
 
 
 def variable(dataset: h5py.Dataset, stored: Callable[[], Tensor]) -> Tensor:

@@ -5,10 +5,8 @@ from typing import Any
 
 import h5py
 
-from tensorcli.core.dtypes import NotNumeric
 from tensorcli.core.tensor import Tensor
-from tensorcli.core.workspace import Workspace
-from tensorcli.formats import netcdf
+from tensorcli.formats import cf
 from tensorcli.formats.adapters import Padded, without
 from tensorcli.formats.hdf5.common import attribute
 
@@ -26,8 +24,7 @@ def is_netcdf_file(root: h5py.File, name: str) -> bool:
 
 
 def is_netcdf_variable(dataset: h5py.Dataset) -> bool:
-    marked = "_Netcdf4Dimid" in dataset.attrs or "_Netcdf4Coordinates" in dataset.attrs
-    return marked or ("DIMENSION_LIST" in dataset.attrs and any(name in dataset.attrs for name in netcdf.ENCODING))
+    return "_Netcdf4Dimid" in dataset.attrs or "_Netcdf4Coordinates" in dataset.attrs
 
 
 def is_bare_dimension(dataset: h5py.Dataset) -> bool:
@@ -46,11 +43,11 @@ class Dimensions:
         self._lengths: dict[Any, int] = {}
 
     def padded(self, dataset: h5py.Dataset, stored: Tensor) -> Tensor:
-        if stored.shape != dataset.shape or stored.dtype.str[1:] not in netcdf.DEFAULT_FILLS:
+        if stored.shape != dataset.shape or stored.dtype.str[1:] not in cf.DEFAULT_FILLS:
             return stored
         shape = tuple(self._length(dataset, axis) for axis in range(dataset.ndim))
         fill = attribute(dataset, "_FillValue")
-        fill = netcdf.DEFAULT_FILLS[stored.dtype.str[1:]] if fill is None else fill
+        fill = cf.DEFAULT_FILLS[stored.dtype.str[1:]] if fill is None else fill
         return stored if shape == stored.shape else Padded(stored, shape, fill)
 
     def _length(self, dataset: h5py.Dataset, axis: int) -> int:
@@ -67,14 +64,7 @@ class Dimensions:
         return self._lengths[scale.id]
 
 
-def variable(dataset: h5py.Dataset, stored: Tensor, workspace: Workspace) -> Tensor:
-    if is_bare_dimension(dataset):
-        raise NotNumeric("is a dimension without values")
-    encoding = {name: attribute(dataset, name) for name in netcdf.ENCODING if name in dataset.attrs}
-    return netcdf.decoded(stored, encoding, workspace)
-
-
 def descriptive(attributes: Mapping[str, Any], decoded: bool) -> dict[str, Any]:
     is_scale = attributes.get("CLASS") == b"DIMENSION_SCALE"
-    hidden = tuple(name for name in BOOKKEEPING if is_scale or name.startswith("_"))
-    return without(attributes, (*hidden, *(netcdf.ENCODING if decoded else ())))
+    hidden = tuple(name for name in BOOKKEEPING if is_scale or name not in ("CLASS", "NAME"))
+    return without(attributes, (*hidden, *(cf.ENCODING if decoded else ())))

@@ -1,4 +1,4 @@
-"""Virtual datasets. HDF5 reads a missing source as fill values without a word, so the sources are checked first."""
+"""Values in other files. HDF5 reads what is missing there as fill values without a word, so they are checked first."""
 
 import os
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import h5py
 
 from tensorcli.core.errors import Error
+from tensorcli.formats.hdf5.common import open_path
 
 MOST_NESTING = 8
 
@@ -23,10 +24,23 @@ def require_sources(dataset: h5py.Dataset, depth: int = 0) -> Iterator[h5py.Data
         if (file_name, name) in checked:
             continue
         checked.add((file_name, name))
-        with h5py.File(_found(dataset, file_name), "r") as file:
+        with open_path(_found(dataset, file_name)) as file:
             if not isinstance(source := file.get(name), h5py.Dataset):
                 raise Error(f"is a virtual dataset whose source {file_name}:{name} is missing")
             yield from require_sources(source, depth + 1) if source.is_virtual else [source]
+
+
+def require_external(dataset: h5py.Dataset) -> Iterator[str]:
+    """Each raw file that the values lie in, or an error that names the one that is missing or too short."""
+    left, folder = dataset.nbytes, os.fsdecode(dataset.id.get_access_plist().get_efile_prefix())
+    for name, offset, size in dataset.external or ():
+        if left > 0:
+            if not os.path.isfile(path := os.path.join(folder, name)):
+                raise Error(f"keeps its values in an external file that is missing: {path}")
+            if os.path.getsize(path) < offset + min(left, size):
+                raise Error(f"keeps its values in an external file that is cut short: {path}")
+            yield path
+        left -= size
 
 
 def _found(dataset: h5py.Dataset, name: str) -> str:

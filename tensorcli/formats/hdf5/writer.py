@@ -1,8 +1,9 @@
 """Write HDF5. The library lays out the file, and the workers write or compress the values themselves."""
 
 import threading
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -10,15 +11,16 @@ import h5py
 import numpy as np
 
 from tensorcli.core.dtypes import DType
-from tensorcli.core.errors import Error, about, listing
+from tensorcli.core.errors import Error, Locked, about, listing
 from tensorcli.core.files import File
 from tensorcli.core.raw import RawFile
 from tensorcli.core.regions import Grid, Region, Shape, overlap, shape_of, slab
 from tensorcli.core.tensor import Array, Sink
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats.base import Writer
-from tensorcli.formats.hdf5 import anndata_rules, codec, compaction, matlab, netcdf4
-from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, open_file, sparse_members, translated
+from tensorcli.formats.hdf5 import anndata_rules, codec, compaction, matlab, netcdf4, tenx_rules, update
+from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, open_file, translated
+from tensorcli.formats.hdf5.groups import is_nullable, neighbours, sparse_members
 from tensorcli.formats.hdf5.reader import full_name, is_anndata
 from tensorcli.formats.registry import is_hdf5
 
@@ -27,12 +29,14 @@ CHUNK_BYTES = 1 << 20
 
 class Hdf5Writer(Writer):
     default_name = "/data"
-    holds_sparse = compresses = True
+    holds_sparse = compresses = declares_missing = True
 
     def __init__(self, file: File, workspace: Workspace, compress: bool) -> None:
         super().__init__(file, workspace, compress)
-        self.root = open_file(file, "w", locking=False)  # the temporary file has our own lock
+        self.root = open_file(file, "w", locking=False)  # nothing else knows the temporary file
         self.shapes: dict[str, Shape] = {}  # of each tensor, as it is stored
+        self._sparse: set[str] = set()
+        self._held: h5py.File | None = None  # an old file that is to be changed in place
         self._awaited: set[str] = set()  # the members of sparse tensors, until they are started
 
     def dense(self, name: str, shape: Shape, dtype: DType) -> Sink:
@@ -66,12 +70,13 @@ class Hdf5Writer(Writer):
             if len(shape) == 3:
                 attributes["dense_shape"] = shape
         members = f"{name}/indptr", f"{name}/indices", f"{name}/data"
+        self._sparse.add(name)
         self._awaited.update(members)
         return members
 
     def _claim(self, name: str, shape: Shape) -> None:
         parents = (name[:end] for end, mark in enumerate(name) if mark == "/")
-        if any(parent in self.shapes for parent in parents) or name in self.root:
+        if any(parent in self.shapes and parent not in self._sparse for parent in parents) or name in self.root:
             raise Error("one output would lie inside another; give them separate names")
         self.shapes[name] = shape
 
@@ -87,13 +92,19 @@ class Hdf5Writer(Writer):
             left_out.append(key)
         return left_out
 
+    def declare_missing(self, name: str) -> None:
+        with translated():
+            self.root[name].attrs["_FillValue"] = self.root[name].dtype.type(np.nan)
+
     def close(self) -> None:
         with translated():
             self.root.close()
 
     def abandon(self) -> None:
-        with suppress(*LIBRARY_ERRORS):
-            self.root.close()
+        for root in (self.root, self._held):
+            with suppress(*LIBRARY_ERRORS):
+                if root is not None:
+                    root.close()
 
     @classmethod
     def full_name(cls, name: str) -> str:
@@ -113,27 +124,54 @@ class Hdf5Writer(Writer):
             return [name for name in names if _is_taken(root, name)]
 
     def check_addition(self, old: File) -> None:
-        with open_file(old, "r") as root, translated():
+        with open_file(old, "r") as root, translated(), self._new_tensors() as new:
             if is_anndata(root):
-                anndata_rules.require_fit(root, self.shapes)
+                anndata_rules.require_fit(root, self.shapes, self._sparse, self.replaced_group)
+            tenx_rules.require_fit(root, self.shapes, self.replaced_group)
+            if self._is_replaced_group(root):
+                update.require_unused(root, root[self.replaced_group], self.replaced_group)
+                return
+            for name in self.shapes:
+                if _is_taken(root, name):
+                    update.require_replaceable(root, name, new[name])
+
+    def _new_tensors(self) -> AbstractContextManager[h5py.File]:
+        return nullcontext(self.root) if self.root else open_file(self.file, "r", locking=False)
+
+    def _is_replaced_group(self, root: h5py.File) -> bool:
+        return (
+            bool(self.replaced_group) and _holder(root, self.replaced_group) is not None and self.replaced_group in root
+        )
 
     def merge(self, old: File, merged: File) -> None:
         merged.require_space(old.size + self.file.size)
-        replaces = self.clashes(old, list(self.shapes))
+        replaces = self.replaced_group or self.clashes(old, list(self.shapes))
         if not (replaces and compaction.compacted(old, merged)):
             merged.copy_from(old, 0, old.size, 0)
-        self._add_to(merged, locking=False)
+        self._add_to(open_file(merged, "r+", locking=False))
 
-    def merge_in_place(self, old: File) -> None:
-        self._add_to(old, locking=None)
+    def open_in_place(self, old: File) -> Callable[[], None] | None:
+        old.require_space(self.file.size)
+        old.unlock()  # our lock gives way to the library's
+        with suppress(Locked):  # others are reading it, and must go on seeing what they opened
+            self._held = open_file(old, "r+")
+            return partial(self._add_to, self._held)
+        return None
 
-    def _add_to(self, file: File, locking: bool | None) -> None:
-        with translated(), open_file(self.file, "r", locking=False) as new, open_file(file, "r+", locking) as root:
+    def _add_to(self, root: h5py.File) -> None:
+        with translated(), root, self._new_tensors() as new:
+            if self._is_replaced_group(root):
+                update.remove(root, self.replaced_group)
+            taken = [name for name in self.shapes if _is_taken(root, name)]
+            alike = {name for name in taken if update.has_shape(root.get(name), self.shapes[name])}
+            for name in (name for name in taken if name not in alike):
+                update.remove(root, name)  # first, so that the new tensor can have its room
+            updating = update.Update(self.file, new, root, self.workspace)
             for name in self.shapes:
-                if _is_taken(root, name):
-                    del root[name]  # first, so that the new tensor can have its room
-            for name in self.shapes:
-                root.copy(new[name], name)
+                if name in alike:
+                    updating.replace(name, new[name], self.keeps_encoding)
+                elif name not in root:  # else it came with the sparse matrix that it lies beside
+                    root.copy(new[name], name)
                 if is_anndata(root):
                     anndata_rules.mark(root, name)
             groups = {name[:end] or "/" for name in self.shapes for end, mark in enumerate(name) if mark == "/"}
@@ -142,23 +180,31 @@ class Hdf5Writer(Writer):
                     old[key] = added[key]
 
 
-def _is_taken(root: h5py.File, name: str) -> bool:
-    """Whether a tensor has this name. Refuses a name that could only be had by harming something else."""
+def _holder(root: h5py.File, name: str) -> h5py.Group | None:
+    """The group that is to hold a name, if it exists yet. Refuses one that could only be had by harming something."""
     group, parts = root, name.strip("/").split("/")
-    for depth, part in enumerate(parts, 1):
-        path, link = "/" + "/".join(parts[:depth]), group.get(part, getlink=True)
-        if link is None:
-            return False
-        item = group.get(part)
-        is_folder = isinstance(item, h5py.Group) and not sparse_members(item)
-        if depth == len(parts):
-            if is_folder and len(item):
-                raise Error(f"{path} is a group that holds other things; name a dataset in it")
-        elif not is_folder:
+    for depth, part in enumerate(parts[:-1], 1):
+        if group.get(part, getlink=True) is None:
+            return None
+        path, group = "/" + "/".join(parts[:depth]), group.get(part)
+        is_one_tensor = isinstance(group, h5py.Group) and (sparse_members(group) or is_nullable(group))
+        if not isinstance(group, h5py.Group) or (
+            is_one_tensor and parts[depth] in {"shape", *group} - {*neighbours(group)}
+        ):
             raise Error(f"{path} is not a group, so it cannot hold {name}")
-        elif item.file != root:
-            raise Error(f"{path} is a link into {item.file.filename}; write to that file instead")
-        group = item
+        if group.file != root:
+            raise Error(f"{path} is a link into {group.file.filename}; write to that file instead")
+    return group
+
+
+def _is_taken(root: h5py.File, name: str) -> bool:
+    """Whether a tensor has this name."""
+    group, last = _holder(root, name), name.rpartition("/")[2]
+    if group is None or group.get(last, getlink=True) is None:
+        return False
+    item = group.get(last)
+    if isinstance(item, h5py.Group) and len(item) and not sparse_members(item) and not is_nullable(item):
+        raise Error(f"{name} is a group that holds other things; name a dataset in it")
     return True
 
 
@@ -212,5 +258,5 @@ class AnnDataWriter(Hdf5Writer):
     def close(self) -> None:
         if not self._adds:
             with translated():
-                anndata_rules.complete(self.root, self.shapes)
+                anndata_rules.complete(self.root, self.shapes, self._sparse)
         super().close()

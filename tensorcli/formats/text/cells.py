@@ -13,6 +13,13 @@ HEXADECIMAL = re.compile(r"[-+]?0x[\da-f]+", re.ASCII)
 # Digits in groups of three, which may be thousands.
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[.,' \xa0\u202f]\d{3})+(?:[.,]\d+)?", re.ASCII)
 SPREADSHEET_ERROR = re.compile(r"#(?:DIV/0!|VALUE!|NUM!|REF!|NAME\?|NULL!)", re.IGNORECASE)
+OVERFLOW = re.compile("#{3,}")  # what a spreadsheet shows, and saves, for a number too wide for its column
+COMMENT_MARK = rf"#(?!N/A|{SPREADSHEET_ERROR.pattern[1:]})"
+_DIGITS = r"[-+]?\.?\d[\d.,]*(?:e[-+]?\d+)?"
+# A number with a sign or a mark that is not read: $5, 12%, <0.01, (300), 1+2j.
+QUANTITY = re.compile(rf"[-+(]?[<>≤≥~$€£¥]? ?{_DIGITS}(?:[-+]{_DIGITS}j)? ?[%€)]?")
+# On a line of its own: one of those, or a number with a unit.
+NUMBER_LIKE = re.compile(rf"(?im)^ *(?:{QUANTITY.pattern}|{_DIGITS} ?[a-zµ°/]{{1,3}}) *$")
 
 type Cell = bool | int | float | None  # None is a missing cell
 
@@ -29,7 +36,7 @@ def is_missing(cell: str) -> bool:
 def is_number(cell: str) -> bool:
     """Whether a cell stands in a number's place, so that it is never skipped as a heading or a label."""
     cell = normalised(cell)
-    patterns = NUMBER, HEXADECIMAL, GROUPED, SPREADSHEET_ERROR
+    patterns = NUMBER, HEXADECIMAL, GROUPED, SPREADSHEET_ERROR, OVERFLOW
     return cell in TRUTHS or any(pattern.fullmatch(cell) for pattern in patterns)
 
 
@@ -73,10 +80,18 @@ def split(line: str, separator: str | None) -> list[str]:
         raise Error(f"is not a table: {error}") from None
 
 
+def on_one_line(text: str, separator: str | None) -> str:
+    """Line breaks inside quoted cells go to the end of their row, so that later lines keep their numbers."""
+    if not separator or '"' not in text:
+        return text
+    quoted = rf'(?m)(?:^|(?<={separator}))"(?:[^"]|"")*+"(?={separator}|$)'
+    marked = re.sub(quoted, lambda cell: cell[0].replace("\n", "\r"), text)  # no line that was read holds a \r
+    return re.sub(r"(?m)^.*\r.*$", lambda row: row[0].replace("\r", " ") + "\n" * row[0].count("\r"), marked)
+
+
 def without_comments(text: str, separator: str | None) -> str:
     """`#` starts a comment at the start of a line, or after the last cell. A spreadsheet's #N/A is a cell."""
     if "#" not in text:
         return text
-    mark = f"(?!#N/A|{SPREADSHEET_ERROR.pattern})#"
-    after_cells = rf'(?<=[\d ]){mark}[^"\n{separator or ""}]*$|(?<=\d)[ \t]+# .*'
-    return re.sub(rf'(?m)^[ \t]*"?{mark}.*|{after_cells}', "", text)
+    after_cells = rf'(?<=[\d ]){COMMENT_MARK}[^"\n{separator or ""}]*$|(?<=\d)[ \t]+# .*'
+    return re.sub(rf'(?m)^[ \t]*"?{COMMENT_MARK}.*|{after_cells}', "", text)

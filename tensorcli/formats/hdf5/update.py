@@ -1,0 +1,198 @@
+"""Put a new tensor in the place of an old one, and keep what belongs to that."""
+
+from contextlib import closing
+from functools import partial
+from math import prod
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5d, h5o, h5p, h5r, h5s, h5t
+
+from tensorcli.core.errors import Error, listing
+from tensorcli.core.files import File
+from tensorcli.core.passes import Pass
+from tensorcli.core.regions import Grid, Region, Shape, as_index, grown, shape_of, whole
+from tensorcli.core.tensor import Tensor
+from tensorcli.core.workspace import Workspace
+from tensorcli.formats import cf
+from tensorcli.formats.hdf5 import codec, references
+from tensorcli.formats.hdf5.common import copy_attribute
+from tensorcli.formats.hdf5.dataset import (
+    MOST_CHUNKS,
+    SMALL_CHUNK_BYTES,
+    filters_of,
+    is_plain,
+    open_dataset,
+    require_filters,
+)
+from tensorcli.formats.hdf5.groups import STRUCTURAL, is_nullable, neighbours, sparse_members, sparse_shape
+from tensorcli.formats.hdf5.links import Datasets, identity
+
+# Deflate, shuffle, Fletcher-32, szip, bzip2, LZF, Blosc, LZ4, bitshuffle, Zstandard and Blosc2.
+LOSSLESS = {1, 2, 3, 4, 307, 32000, 32001, 32004, 32008, 32015, 32026}
+
+
+def tensor_shape(item: Any) -> Shape | None:
+    """Of a dataset, a sparse matrix or a nullable column; None for any other group."""
+    if isinstance(item, h5py.Dataset):
+        shape: Shape | None = item.shape
+        return shape
+    return sparse_shape(item) if sparse_members(item) else item["values"].shape if is_nullable(item) else None
+
+
+def has_shape(item: Any, shape: Shape | None) -> bool:
+    return item is not None and tensor_shape(item) == shape
+
+
+def require_replaceable(root: h5py.File, name: str, new: Any) -> None:
+    """Refuse now what could only be done by losing something."""
+    old = root.get(name)
+    if old is None:  # a link that leads nowhere
+        return None
+    is_same_shape = tensor_shape(old) == tensor_shape(new)
+    if sparse_members(old) and (others := neighbours(old)) and not (is_same_shape and sparse_members(new)):
+        raise Error(f"{name} also holds {listing(others)}, which only a sparse matrix of its shape can keep")
+    if not is_same_shape:
+        return require_unused(root, old, name)
+    if old.file != root:
+        raise Error(f"{name} is a link into {old.file.filename}; write to that file instead")
+    if isinstance(old, h5py.Dataset):
+        if lossy := [label or str(number) for number, label in filters_of(old).items() if number not in LOSSLESS]:
+            raise Error(
+                f"{name} is stored with the filter {lossy[0]}, which may change the values; write to another name"
+            )
+        require_filters(filters_of(old))
+        if sparse_members(new) and (old.is_scale or "DIMENSION_LIST" in old.attrs):
+            raise Error(f"{name} has dimension scales, which a sparse matrix cannot keep; write to another name")
+    if not _fits_into(old, new):
+        for path, _ in references.referrers(root, {identity(old.id)}, h5r.RegionReference):
+            raise Error(
+                f"{path} refers to a region of {name}, which a change of type would break; keep it with --dtype"
+            )
+    return None
+
+
+def require_unused(root: h5py.File, old: Any, name: str) -> None:
+    """Nothing that stays may refer to what goes. A dataset's own scales do, and are detached."""
+    if old.file != root or isinstance(root.get(name, getlink=True), h5py.SoftLink) or h5o.get_info(old.id).rc > 1:
+        return  # only this name for it goes
+    gone = {identity(item.id) for item in _with_contents(old)}
+    for path, holder in references.referrers(root, gone):
+        if not f"{path}/".startswith(f"{name}/") and holder.name != b"REFERENCE_LIST":
+            raise Error(f"{path} refers to {name}, which only a tensor of the same shape can replace")
+
+
+def _with_contents(item: Any) -> list[Any]:
+    return [item] if isinstance(item, h5py.Dataset) else [item[name] for name in references.objects(item)]
+
+
+def remove(root: h5py.File, name: str) -> None:
+    old = root.get(name) if isinstance(root.get(name, getlink=True), h5py.HardLink) else None
+    for item in _with_contents(old) if old is not None and h5o.get_info(old.id).rc == 1 else ():
+        for axis in item.dims if isinstance(item, h5py.Dataset) and "DIMENSION_LIST" in item.attrs else ():
+            for scale in axis.values():
+                axis.detach_scale(scale)
+    del root[name]
+
+
+def _fits_into(old: Any, new: Any) -> bool:
+    """Whether the old object can stay, so that all which points to it does."""
+    if not isinstance(old, h5py.Dataset) or not isinstance(new, h5py.Dataset):
+        return bool(sparse_members(old) and sparse_members(new))
+    is_own = is_plain(old) and not old.external and not old.is_virtual
+    return is_own and old.dtype.name == new.dtype.name and bool(filters_of(old) or not new.chunks)
+
+
+class Update:
+    """From the file of a command's new tensors to a file that holds old ones."""
+
+    def __init__(self, source: File, new_root: h5py.File, root: h5py.File, workspace: Workspace) -> None:
+        self._source, self._root, self._workspace = source, root, workspace
+        self._datasets = Datasets(new_root)
+
+    def replace(self, name: str, new: Any, keeps_encoding: bool) -> None:
+        """The two have one shape."""
+        old = self._root[name]
+        keeps_encoding = keeps_encoding and getattr(old, "dtype", None) == getattr(new, "dtype", None)
+        stale = (*STRUCTURAL, *(() if keeps_encoding else cf.ENCODING), *["shape"] * bool(sparse_members(old)))
+        stays = _fits_into(old, new)
+        kept = old if stays else self._root.create_group(None) if sparse_members(new) else self._created_like(old, new)
+        if sparse_members(new):
+            self._write_members(old, new, kept)
+        else:
+            self._write(new, kept)
+        for key in list(old.attrs):
+            if stays and key in stale:
+                del old.attrs[key]
+            elif not stays and key not in stale:
+                copy_attribute(old, kept, key)
+        for key in new.attrs:
+            if key in kept.attrs:
+                del kept.attrs[key]
+            copy_attribute(new, kept, key)
+        if not stays:
+            references.repoint(self._root, old, kept)
+
+    def _write_members(self, old: Any, new: h5py.Group, kept: h5py.Group) -> None:
+        layout = sparse_members(old)
+        members = {
+            key: self._created_like(old.get(key) if layout else old, new[key]) for key in ("indptr", "indices", "data")
+        }
+        for key, member in members.items():
+            self._write(new[key], member)
+        for key in set(kept) - set(neighbours(old)) if layout else ():
+            del kept[key]
+        kept.update(members)
+
+    def _created_like(self, old: Any, new: h5py.Dataset) -> h5py.Dataset:
+        """A dataset of the new type and shape, without a name yet, stored as the old one is."""
+        old = old.get("data", old.get("values")) if isinstance(old, h5py.Group) else old
+        is_alike = old is not None and old.shape == new.shape
+        plist = h5p.create(h5p.DATASET_CREATE)
+        plist.set_obj_track_times(False)
+        filtered = old if old is not None and filters_of(old) and filters_of(old).keys() <= LOSSLESS else new
+        chunks = (old.chunks if is_alike else None) or new.chunks or (new.size and filtered.chunks and _chunks_for(new))
+        if chunks:
+            plist.set_chunk(chunks)
+            stored = filtered.id.get_create_plist()
+            for index in range(stored.get_nfilters()):
+                plist.set_filter(*stored.get_filter(index)[:3])
+        if is_alike:
+            plist.set_attr_creation_order(old.id.get_create_plist().get_attr_creation_order())
+        limits = old.id.get_space() if is_alike and old.chunks else new.id.get_space()
+        kind = h5t.py_create(new.dtype, logical=True)
+        return h5py.Dataset(
+            h5d.create(self._root.id, None, kind, limits if new.shape else h5s.create(h5s.SCALAR), plist)
+        )
+
+    def _write(self, new: h5py.Dataset, dataset: h5py.Dataset) -> None:
+        if not new.size:
+            return
+        values = open_dataset(self._datasets, new.name, "", self._source, self._source.name)
+        filters, chunks = tuple(filters_of(dataset)), dataset.chunks
+        if chunks and filters in codec.PIPELINES and prod(chunks) * dataset.dtype.itemsize >= SMALL_CHUNK_BYTES:
+            grid, nbytes = Grid(whole(values.shape), chunks), prod(chunks) * dataset.dtype.itemsize
+            work = Pass(partial(_encoded, values, chunks, dataset.dtype, filters), grid, len(grid), 4 * nbytes)
+            with closing(self._workspace.runner.run(work)) as results:
+                for origin, data in results:
+                    dataset.id.write_direct_chunk(origin, data)
+            return
+        unit = tuple(map(min, chunks or (1,) * new.ndim, new.shape, strict=True))
+        elements = min(
+            self._workspace.tile_bytes // new.dtype.itemsize, MOST_CHUNKS * prod(unit) if chunks else new.size
+        )
+        for region in Grid(whole(values.shape), grown(unit, values.shape, elements, reversed(range(new.ndim)))):
+            dataset[as_index(region)] = values.read(region)
+
+
+def _chunks_for(dataset: h5py.Dataset) -> Shape:
+    return grown((1,) * dataset.ndim, dataset.shape, (1 << 20) // dataset.dtype.itemsize, reversed(range(dataset.ndim)))
+
+
+def _encoded(
+    values: Tensor, chunks: Shape, stored: Any, filters: tuple[int, ...], region: Region
+) -> tuple[Shape, bytes]:
+    chunk = np.zeros(chunks, stored)  # one at the edge is stored at full size
+    chunk[as_index(whole(shape_of(region)))] = values.read(region)
+    return tuple(axis.start for axis in region), codec.encode(chunk, filters)

@@ -1,0 +1,1 @@
+"""MATLAB files from before version 7.3. Later ones are HDF5."""
