@@ -43,6 +43,10 @@ class Header(NamedTuple):
     lines: int
 
     @property
+    def index_dtype(self) -> DType:
+        return dtypes.index_for(max(self.shape))
+
+    @property
     def dtype(self) -> DType:
         return np.dtype(complex) if self.field == "complex" else [*FIELDS[self.field], FLOAT64][0]
 
@@ -56,8 +60,9 @@ class MatrixMarketReader(Reader):
     def open(self, name: str) -> Tensor:
         with lines.as_text(self.file, self.file.size) as text:
             header = _header(text)
-        index = dtypes.index_for(max(header.shape))
-        spools = [Spool(self.workspace, dtype) for dtype in [*[index, index] * header.is_sparse, header.dtype]]
+        spools = [
+            Spool(self.workspace, dtype) for dtype in [*[header.index_dtype] * 2 * header.is_sparse, header.dtype]
+        ]
         triangles: set[bool] = set()
         for columns in self._pieces(header):
             mirror = MIRRORS[header.symmetry]
@@ -141,7 +146,7 @@ def _parse(header: Header, piece: lines.Piece) -> list[Array]:
     with suppress(ValueError, OverflowError, Warning), warnings.catch_warnings(action="error"):
         columns = _entries(header, np.loadtxt(text.split("\n"), record, "%", ndmin=1))
         if not _fault(header, columns) and not np.isinf(columns[-1]).any():
-            return columns
+            return [*(places.astype(header.index_dtype) for places in columns[:-1]), columns[-1]]  # less to send back
     numbered = enumerate((line.partition("%")[0] for line in piece.text.split("\n")), piece.line)
     records = {number: tuple(_numbers(number, line, types)) for number, line in numbered if line.strip()}
     columns = _entries(header, np.array(list(records.values()), record))
