@@ -11,7 +11,7 @@ import time
 from collections import Counter
 from importlib import import_module
 
-from tensorcli.cli.instructions import load_numpy
+from tensorcli.cli.instructions import choose
 from tensorcli.cli.main import run
 
 # A function belongs to the first kind of work that matches its file and name.
@@ -26,7 +26,7 @@ WORK = {
 os.environ |= {"OPENBLAS_NUM_THREADS": "1", "TENSORCLI_THREADS": "1"}
 gc.disable()
 arguments = sys.argv[1:]
-load_numpy(arguments[1] if arguments[0] == "eval" else "")
+choose(arguments[1] if arguments[0] == "eval" else "")
 for module, sign in {"cli.session": "", "formats.hdf5.reader": ".h5", "formats.npz": ".npz"}.items():
     if sign in " ".join(arguments):
         import_module(f"tensorcli.{module}")
