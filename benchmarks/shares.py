@@ -27,7 +27,7 @@ os.environ |= {"OPENBLAS_NUM_THREADS": "1", "TENSORCLI_THREADS": "1"}
 gc.disable()
 arguments = sys.argv[1:]
 choose(arguments[1] if arguments[0] == "eval" else "")
-for module, sign in {"cli.session": "", "formats.hdf5.reader": ".h5", "formats.npz": ".npz"}.items():
+for module, sign in {"api.run": "", "formats.hdf5.reader": ".h5", "formats.npz": ".npz"}.items():
     if sign in " ".join(arguments):
         import_module(f"tensorcli.{module}")
 seconds = Counter(start=time.process_time())

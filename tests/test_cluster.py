@@ -16,8 +16,8 @@ import pytest
 from support import COMMAND, assert_same, load, npy_bytes
 
 from tensorcli.core.errors import Error
-from tensorcli.runners import cluster as runner
-from tensorcli.runners.shipping import Parcel
+from tensorcli.execute import cluster as runner
+from tensorcli.execute.shipping import Parcel
 
 
 @pytest.fixture
@@ -110,7 +110,7 @@ def test_a_late_duplicate_cannot_damage_a_finished_output(cli, x, on_cluster, mo
 
 
 def test_workers_must_see_the_same_file(cli, x, on_cluster, monkeypatch):
-    monkeypatch.setattr("tensorcli.runners.shipping._version", lambda file: (1, 2))
+    monkeypatch.setattr("tensorcli.execute.shipping._version", lambda file: (1, 2))
     assert "a worker sees a different file" in cli.fails("eval", "max(x)", "x.npy", *on_cluster)
 
 

@@ -14,7 +14,7 @@ from faults import start, wait
 from safetensors.numpy import save_file
 from support import assert_same, npy_bytes, pick
 
-from tensorcli.plan.planner import Planner
+from tensorcli.api.results import Results
 
 X = np.random.default_rng(0).integers(1, 1000, (40, 500))
 HDF5 = {
@@ -67,8 +67,8 @@ def test_a_file_that_is_cut_short_while_it_is_read(cli, monkeypatch, path):
         os.truncate(path, size // 2)
         return real(*args)
 
-    size, real = len(write(path)), Planner.write
-    monkeypatch.setattr(Planner, "write", cut_first)
+    size, real = len(write(path)), Results.run
+    monkeypatch.setattr(Results, "run", cut_first)
     outcome = cli.run("eval", "x + 1", path, "-o", "out.npy")
     assert (outcome.status, os.listdir()) == (2, [path])
     assert re.search(f"error: {path}.*(cut short|damaged)", outcome.err)
@@ -77,8 +77,8 @@ def test_a_file_that_is_cut_short_while_it_is_read(cli, monkeypatch, path):
 def test_a_file_that_is_rewritten_while_it_is_read(cli, monkeypatch):
     write("a.npy")
     os.utime("a.npy", (0, 0))
-    real = Planner.write
-    monkeypatch.setattr(Planner, "write", lambda *args: (real(*args), write("a.npy", -X))[0])
+    real = Results.run
+    monkeypatch.setattr(Results, "run", lambda *args: (real(*args), write("a.npy", -X))[0])
     outcome = cli.run("eval", "sum(x)", "a.npy")
     assert (outcome.status, outcome.out) == (2, b"") and "a.npy: was changed while" in outcome.err
 
@@ -152,9 +152,9 @@ def test_a_slow_reader_of_text_hears_of_the_failure(cli):
 
     def prepare():
         os.dup2(writer, 1)
-        Planner.write = fail_with_a_full_pipe
+        Results.run = fail_with_a_full_pipe
 
-    real, (reader, writer) = Planner.write, os.pipe()
+    real, (reader, writer) = Results.run, os.pipe()
     child = start(["eval", "arange(40000)", "--to", "csv"], prepare)
     os.close(writer)
     with open(reader, "rb") as pipe:

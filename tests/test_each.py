@@ -163,7 +163,7 @@ def test_the_summary_covers_every_output(cli):
 
 
 def test_many_files_share_a_container_with_few_open_at_once(cli, runs, monkeypatch):
-    monkeypatch.setattr("tensorcli.cli.batch.MOST_OPEN", 3)
+    monkeypatch.setattr("tensorcli.api.batch.MOST_OPEN", 3)
     cli("sort", "--each", "runs/*.npy", "-o", "all.h5:{stem}/v", "--indices", "./all.h5:{stem}/i")
     for stem, array in runs.items():
         assert_same(load(f"all.h5:{stem}/v"), np.sort(array))
@@ -185,7 +185,7 @@ def test_a_link_counts_as_an_existing_output(cli, runs):
 
 
 def test_a_small_file_may_use_the_whole_budget(cli, monkeypatch):
-    monkeypatch.setattr("tensorcli.cli.batch.SMALL_FILE_BUDGET", 1 << 20)
+    monkeypatch.setattr("tensorcli.api.batch.SMALL_FILE_BUDGET", 1 << 20)
     with h5py.File("x.h5", "w") as file:
         file.create_dataset("x", (10**7,), "f4", chunks=(10**7,), compression="gzip")
     assert cli("argmax", "--each", "*.h5", "--memory", "1G").out == b"x.h5\t0\n"

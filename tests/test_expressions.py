@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 from support import FLOATS, INTEGERS, assert_same, load, pick, random_limits, random_shape, random_tensor, store
 
-from tensorcli.plan import one_lane
+from tensorcli.ops.sort import one_lane
 
 NAMESPACE = vars(np) | {
     "softmax": special.softmax,

@@ -60,6 +60,12 @@ CASES = {
     "softmax log_softmax": ["1000 * x, axis=1", "i, axis=0", "x, axis=None"],
     "sort argsort": ["s, stable=True", "i, 0, kind='stable'", "n, None, 'stable'"],
     "take_along_axis": ["x, argsort(x), 1", "s, k[None] - 2, axis=0", "x, k, None"],
+    "unsort": ["sort(x), argsort(x)", "sort(i, 0), argsort(i, 0, 'stable'), axis=0"],
+    "argwhere": ["i", "x > 0", "k > 9"],
+    "concatenate": ["[x, s]", "(i, x[:, :1]), axis=-1", "[x, y], None", "[y[y > 0], k]"],
+    "stack": ["[x, s]", "(y, k), axis=1"],
+    "csr_pack csr_unpack": ["i", "s[None]"],
+    "csr_resize": ["i, (2, 6)", "csr_pack(x), shape=[4, 1]"],
     "transpose": ["x", "x[None], (2, 0, 1)", "x, axes=(0, 1)"],
     "swapaxes moveaxis": ["x[None], 0, -1"],
     "reshape": ["x, (2, -1)", "x.T, 12"],
@@ -82,6 +88,10 @@ ORACLES = {
     "sigmoid": special.expit,
     "fix": np.trunc,  # NumPy deprecates its own, with this in its place
     "ismissing": np.ma.getmaskarray,
+    "unsort": lambda a, order, axis=-1: np.take_along_axis(a, np.argsort(order, axis), axis),
+    "csr_pack": np.array,
+    "csr_unpack": np.array,
+    "csr_resize": lambda a, shape: np.pad(a, (0, 9))[: shape[0], : shape[1]],
     "relu": lambda a: np.maximum(a, 0),
     "coord": lambda a, axis: np.indices(a.shape)[axis],
 }

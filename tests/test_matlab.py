@@ -10,7 +10,7 @@ import pytest
 from scipy import io, sparse
 from support import assert_same
 
-from tensorcli.core import workspace
+from tensorcli.core import budget
 
 CUBE = np.arange(24.0).reshape(2, 3, 4)
 MATRIX = np.array([[0, 2.5, 0], [-1, 0, 4]])
@@ -126,7 +126,7 @@ def test_an_object_does_not_hide_the_other_variables(cli):
 
 @pytest.mark.parametrize("compressed", [False, True])
 def test_an_old_variable_need_not_fit_in_memory(cli, rng, monkeypatch, compressed):
-    monkeypatch.setattr(workspace, "SLACK_BYTES", 0)
+    monkeypatch.setattr(budget, "SLACK_BYTES", 0)
     io.savemat("f.mat", {"v": (x := rng.random((100, 100)))}, do_compression=compressed)
     assert_same(cli.result("convert", "f.mat", "--memory", "16K"), x)
 

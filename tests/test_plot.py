@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 from support import DTYPES, pick, random_limits, store
 
-from tensorcli.cli.reports import plot
+from tensorcli.api.commands import plot
 
 
 def drawing(cli, *args):

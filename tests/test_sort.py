@@ -14,7 +14,7 @@ from support import (
     store,
 )
 
-from tensorcli.plan import merge
+from tensorcli.ops.sort import merge
 
 
 def stable_order(array, axis, descending):

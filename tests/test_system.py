@@ -86,7 +86,8 @@ def test_an_infinite_limit_on_open_files_is_not_asked_for(monkeypatch):
 def test_files_run_side_by_side_without_fork(cli):
     for number in range(10):
         np.save(f"{number}.npy", [number])
-    code = "from tensorcli.core import system; system.may_fork = bool; from tensorcli.__main__ import main; main()"
+    code = """from tensorcli.core import system; system.start_method = lambda: 'spawn'
+from tensorcli.__main__ import main; main()"""
     args = ["eval", "x + 1", "--each", "*.npy", "-qo", "out/{name}", "--threads", "2"]
     assert subprocess.run([sys.executable, "-c", code, *args], capture_output=True, check=True).stderr == b""
     assert_same(load("out/9.npy"), [10])

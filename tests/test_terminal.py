@@ -10,7 +10,7 @@ import pytest
 from rich.cells import cell_len
 from support import COMMAND
 
-from tensorcli.cli import progress
+from tensorcli.cli.render import progress
 
 STYLE = re.compile(r"\x1b\[[\d;]*m")
 COLOUR = re.compile(r"\x1b\[(\d+;)*[349]\d[;m]")

@@ -123,7 +123,7 @@ def test_further_names_are_compared_and_checked(cli):
     ]
     assert [cli.run("check", f"{path}:/links").status for path in ("a.h5", "b.h5")] == [0, 1]
     cli("convert", "--all", "a.h5", "-o", "copy.npz")
-    cli("diff", "a.h5", "copy.npz")
+    assert cli.json("diff", "a.h5", "copy.npz")["skipped"] == ["the link links/best/w"]
 
 
 def test_a_float_dtype_casts_only_floats(cli):

@@ -16,9 +16,9 @@ from scipy import sparse
 from support import assert_same, load, pick, random_limits
 from test_nothing_lost import race, save
 
+from tensorcli.api.results import Results
 from tensorcli.core import system
 from tensorcli.formats import turns
-from tensorcli.plan.planner import Planner
 
 STORAGE = [
     {},
@@ -160,14 +160,15 @@ def test_the_usual_places_of_anndata_are_open(cli):
 
 def meanwhile(monkeypatch, action):
     """Run `action` once the next command has computed its result."""
-    real = Planner.write
+    real = Results.run
 
     def write(*args):
-        monkeypatch.setattr(Planner, "write", real)
-        real(*args)
+        monkeypatch.setattr(Results, "run", real)
+        written = real(*args)
         action()
+        return written
 
-    monkeypatch.setattr(Planner, "write", write)
+    monkeypatch.setattr(Results, "run", write)
 
 
 @pytest.mark.parametrize("path", ["a.h5", "a.npz", "a.safetensors"])

@@ -55,16 +55,15 @@ def completion(context: click.Context, shell: str | None, line: str | None, tail
 
 
 def _addresses(word: str) -> list[str]:
-    from tensorcli.core.workspace import Workspace
+    from tensorcli.execute.engine import Engine
     from tensorcli.formats.address import input_address, split_label
     from tensorcli.formats.base import ReadOptions
     from tensorcli.formats.inputs import Inputs
-    from tensorcli.runners.threads import ThreadRunner
 
     path, typed, _ = input_address(os.path.expanduser(split_label(word)[1]))
     if not os.path.isfile(path):  # reading a pipe would use it up
         return []
-    with closing(Inputs(Workspace(ThreadRunner(1, 1 << 28), 1 << 28), ReadOptions())) as inputs:
+    with Engine(threads=1) as engine, closing(Inputs(engine.workspace, ReadOptions())) as inputs:
         names = [
             name.lstrip("/") if typed and not typed.startswith("/") else name for name in inputs.reader(path).names()
         ]

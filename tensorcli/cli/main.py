@@ -11,9 +11,9 @@ import click
 from tensorcli import __version__
 from tensorcli.cli import everyday, operations
 from tensorcli.cli.completion import completion
-from tensorcli.cli.messages import complain, describe_failure
+from tensorcli.cli.messages import complain
 from tensorcli.core import signals
-from tensorcli.core.errors import suggestion
+from tensorcli.core.errors import describe_failure, suggestion
 
 SECTIONS: dict[str, Sequence[click.Command]] = {
     "Operations": operations.COMMANDS,

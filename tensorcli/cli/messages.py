@@ -1,12 +1,9 @@
 """Plain text for people and strict JSON for scripts."""
 
-import os
 import sys
 from contextlib import suppress
 from math import isfinite
 from typing import Any
-
-from tensorcli.core.errors import Error
 
 
 def printable(text: str) -> str:
@@ -21,25 +18,6 @@ def complain(level: str, message: str) -> None:
     with suppress(OSError, AttributeError):  # standard error may be closed
         sys.stderr.write(f"tensorcli: {level}: {lines}\n")
         sys.stderr.flush()
-
-
-def describe_failure(error: Exception) -> str:
-    if os.environ.get("TENSORCLI_TRACEBACK"):
-        import traceback
-
-        traceback.print_exception(error)
-    match error:
-        case Error():
-            return str(error)
-        case OSError():
-            return ": ".join(filter(None, [error.filename and str(error.filename), error.strerror or str(error)]))
-        case MemoryError():
-            return "out of memory; give a smaller --memory, so that the work is cut finer"
-    return f"a fault in tensorcli: {error!r}; TENSORCLI_TRACEBACK=1 shows where, for a bug report"
-
-
-def shape_text(shape: tuple[int, ...]) -> str:
-    return " \N{MULTIPLICATION SIGN} ".join(map(str, shape)) or "scalar"
 
 
 def place_text(coordinates: tuple[int, ...] | list[int]) -> str:

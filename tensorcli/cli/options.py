@@ -1,58 +1,23 @@
-"""The options that commands share, and the wrapper that gives each command its session."""
+"""The options that commands share."""
 
-import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import click
 
-from tensorcli.cli import instructions
+from tensorcli.api.settings import parse_size
+from tensorcli.core.errors import UsageError
 from tensorcli.formats.registry import WRITERS
-
-# Put before an argument that starts with a dash, so that click does not take it for an option. No argument holds one.
-ESCAPE = "\0"
-MAIN = "output"
-
-
-class Settings(NamedTuple):
-    """The shared options."""
-
-    quiet: bool
-    as_json: bool
-    threads: int | None
-    memory: int | None
-    scratch: str | None
-    device: str
-    scheduler: str | None
-    raw: bool
-    header: bool | None
-    blank_rows: Literal["skip", "missing"] | None
-    to: str | None = None
-    dtype: str | None = None
-    compress: bool = False
-    force: bool = False
-    in_place: bool = False
-    each: bool = False
-    skip_existing: bool = False
-
-
-class Call(NamedTuple):
-    """A command as it was typed: its own arguments, and the address for each role of output."""
-
-    command: str
-    arguments: dict[str, Any]
-    outputs: dict[str, str]
 
 
 class Size(click.ParamType):  # type: ignore[type-arg]
     name = "size"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        found = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(?:([KMGT])i?)?B?", str(value).strip(), re.IGNORECASE)
-        if not found or not (size := int(float(found[1]) * 1024 ** " KMGT".index((found[2] or " ").upper()))):
-            self.fail(f"{value!r} is not a size such as 512M or 2G", param, ctx)
-        return size
+        try:
+            return parse_size(value)
+        except UsageError as error:
+            self.fail(str(error), param, ctx)
 
 
 class Lengths(click.ParamType):  # type: ignore[type-arg]
@@ -122,6 +87,7 @@ READING = [
 ]
 RUNNING = [
     flag("-q", "--quiet", help="Print no summary and no progress bar."),
+    flag("--explain", help="Print the plan, and compute and write nothing."),
     flag("--json", "as_json", help="Print the report as one line of JSON on standard output."),
     click.Option(
         ["--threads"],
@@ -157,102 +123,3 @@ RUNNING = [
         help="Run on a Dask cluster: tcp://HOST:PORT, or local to start one.",
     ),
 ]
-
-
-class Command(click.Command):
-    """Calls its function with a session and its own parameters."""
-
-    def __init__(
-        self, name: str, body: Callable[..., int | None], own: Sequence[click.Parameter], writes: bool
-    ) -> None:
-        self._sections = {"Options": own, "Writing": WRITING * writes, "Reading": READING, "Running": RUNNING}
-        super().__init__(name, params=[p for section in self._sections.values() for p in section], help=body.__doc__)
-        self.body, self._own = body, own
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Let a program such as -x*2 and an address such as -[:5] stand as arguments."""
-        options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
-        valued = {name for option in options if not option.is_flag for name in option.opts}
-        letters = "".join(name[1] for option in options if option.is_flag for name in option.opts if len(name) == 2)
-        # Before it looks among the short options, click searches for the nearest long one, which takes 2 ms.
-        spelt_out = {option.opts[0]: option.opts[-1] for option in options} if "--" not in args else {}
-        awaits_program, is_value, escaped = any(param.name == "program" for param in self.params), False, []
-        for arg in args:
-            cluster = re.fullmatch(rf"-[{letters}]*(\w)", arg)
-            takes_value = arg in valued or bool(cluster and f"-{cluster[1]}" in valued)
-            is_option = takes_value or bool(
-                re.fullmatch(r"--([a-z][\w-]+(=.*)?)?", arg, re.DOTALL) or (cluster and cluster[1] in letters)
-            )
-            if not is_value and not is_option and (awaits_program or arg.startswith(("-[", "-:"))):
-                arg, awaits_program = ESCAPE + arg, False
-            escaped.append(arg if is_value else spelt_out.get(arg, arg))
-            is_value = takes_value and not is_value
-        return super().parse_args(ctx, escaped)
-
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, params in self._sections.items():
-            options = (param for param in params if isinstance(param, click.Option))
-            if rows := [row for option in options if (row := option.get_help_record(ctx))]:
-                with formatter.section(title):
-                    formatter.write_dl([(f"{name:24}", re.sub(r"\s*\[\d+<=x.*\]$", "", text)) for name, text in rows])
-
-    def invoke(self, ctx: click.Context) -> int | None:
-        instructions.choose(ctx.params.get("program") or ctx.params.get("expression") or "")
-        from tensorcli.cli.engine import Engine
-        from tensorcli.cli.session import Session
-
-        given = {name: _unescaped(value) for name, value in ctx.params.items()}
-        own = {param: given.pop(str(param.name)) for param in self._own}
-        outputs = {str(param.name): value for param, value in own.items() if isinstance(param, OutputOption)}
-        arguments = {str(param.name): value for param, value in own.items() if param.name not in outputs}
-        call, settings = Call(str(self.name), arguments, _by_role(outputs)), Settings(**given)
-        if settings.skip_existing and not settings.each:
-            raise click.UsageError("--skip-existing needs --each.")
-        for address in call.outputs.values():
-            if not settings.each and (field := re.search(r"\{(stem|name|parent)\}", address)):
-                raise click.UsageError(f"{field[0]} in an output needs --each.")
-        with Engine(call.command, settings) as engine:
-            if settings.each:
-                from tensorcli.cli import batch
-
-                return batch.run(call, settings, engine)
-            with Session(call, settings, engine) as session:
-                status = self.body(session, **arguments)
-            session.announce()
-            return status
-
-
-def _by_role(outputs: Mapping[str, str | tuple[str, ...] | None]) -> dict[str, str]:
-    typed: list[tuple[str, str]] = []
-    for role, given in outputs.items():
-        if isinstance(given, tuple):
-            typed += map(_variable_and_address, given)
-        elif given is not None:
-            typed.append((role, given))
-    roles = [role for role, _ in typed]
-    # One variable may go to several outputs, so a repeat is told apart by its place.
-    return {f"{role}={n}" if role in roles[:n] else role: text for n, (role, text) in enumerate(typed)}
-
-
-def _variable_and_address(text: str) -> tuple[str, str]:
-    """`NAME=OUT`, unless the whole of it lies in a folder that exists, such as lr=0.1/."""
-    name, equals, address = text.partition("=")
-    in_folder = os.path.isdir(text.partition("/")[0]) and "/" in text
-    return (name, address) if equals and name.isidentifier() and not in_folder else (MAIN, text)
-
-
-def _unescaped(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(map(_unescaped, value))
-    return value.removeprefix(ESCAPE) if isinstance(value, str) else value
-
-
-def command(name: str, *own: click.Parameter, writes: bool = True) -> Callable[[Callable[..., int | None]], Command]:
-    return lambda body: Command(name, body, own, writes)
-
-
-def exclusive(**given: object) -> None:
-    """Refuse options that contradict each other."""
-    named = [f"--{name.replace('_', '-')}" for name, value in given.items() if value is not None and value is not False]
-    if len(named) > 1:
-        raise click.UsageError(f"{named[0]} and {named[1]} do not go together.")

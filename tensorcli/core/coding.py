@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from tensorcli.core.arrays import Array, Namespace
 from tensorcli.core.dtypes import DType
 from tensorcli.core.regions import Region
-from tensorcli.core.tensor import Array, Namespace, Tensor
+from tensorcli.core.tensor import Tensor
 
 # A NaN that no arithmetic gives. It stands for a missing cell where one array must hold both values and gaps: in a
 # parsed table, and through a sort or a join. It is never written to an output.

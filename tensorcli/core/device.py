@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tensorcli.core.arrays import Array, Namespace
 from tensorcli.core.dtypes import DType
-from tensorcli.core.tensor import Array, Namespace
 
 
 class Device:

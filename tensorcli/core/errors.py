@@ -1,5 +1,6 @@
 """The one error that users see."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -8,13 +9,21 @@ class Error(Exception):
     """A failure whose message names the cause and, where there is one, the fix."""
 
 
-class Named(Error):
+class Located(Error):
     """An error that already says which file it is about."""
 
 
 class Locked(Error):
     def __str__(self) -> str:
         return "is locked by another program, which may be writing it"
+
+
+class UsageError(Error):
+    """Arguments that do not go together, whatever the files hold."""
+
+
+class Misfit(Error):
+    """A shape or an index that is wrong for these lengths, and could be right for others."""
 
 
 class UnknownName(Error):
@@ -26,10 +35,10 @@ def about(subject: object) -> Iterator[None]:
     """Put `subject` before the message of any failure inside that does not name its own."""
     try:
         yield
-    except Named, BrokenPipeError:
+    except Located, BrokenPipeError:
         raise
     except (Error, OSError) as error:
-        raise Named(f"{subject}: {getattr(error, 'strerror', None) or error}") from error
+        raise Located(f"{subject}: {getattr(error, 'strerror', None) or error}") from error
 
 
 def stems_from(error: BaseException | None, kind: type[Error]) -> bool:
@@ -60,3 +69,22 @@ def size_text(nbytes: float) -> str:
             break
         nbytes /= 1024
     return f"{nbytes:.0f} B" if unit == "B" else f"{nbytes:.1f} {unit}"
+
+
+def describe_failure(error: Exception) -> str:
+    if os.environ.get("TENSORCLI_TRACEBACK"):
+        import traceback
+
+        traceback.print_exception(error)
+    match error:
+        case Error():
+            return str(error)
+        case OSError():
+            return ": ".join(filter(None, [error.filename and str(error.filename), error.strerror or str(error)]))
+        case MemoryError():
+            return "out of memory; give a smaller --memory, so that the work is cut finer"
+    return f"a fault in tensorcli: {error!r}; TENSORCLI_TRACEBACK=1 shows where, for a bug report"
+
+
+def shape_text(shape: tuple[int, ...]) -> str:
+    return " \N{MULTIPLICATION SIGN} ".join(map(str, shape)) or "scalar"

@@ -3,6 +3,7 @@
 import fcntl
 import io
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -10,7 +11,7 @@ from typing import IO
 from weakref import finalize
 
 from tensorcli.core import system
-from tensorcli.core.errors import Named, about, size_text
+from tensorcli.core.errors import Located, about, size_text
 
 COPY_BYTES = 1 << 20
 
@@ -40,8 +41,8 @@ class Bytes(ABC):
         for offset in range(start, stop, COPY_BYTES):
             yield self.read(offset, min(COPY_BYTES, stop - offset))
 
-    def cut_short(self) -> Named:
-        return Named(f"{self.name}: is cut short: it ends before its last element")
+    def cut_short(self) -> Located:
+        return Located(f"{self.name}: is cut short: it ends before its last element")
 
 
 class Held(Bytes):
@@ -78,7 +79,7 @@ class File(Bytes):
                     raise self.cut_short()
                 buffer, offset = buffer[count:], offset + count
         except OSError as error:
-            raise Named(f"{self.name}: {error.strerror}") from error
+            raise Located(f"{self.name}: {error.strerror}") from error
 
     def write(self, data: bytes | bytearray | memoryview, offset: int) -> None:
         data = memoryview(data)
@@ -87,7 +88,7 @@ class File(Bytes):
                 count = os.pwrite(self.fd, data, offset)
                 data, offset = data[count:], offset + count
         except OSError as error:
-            raise Named(f"{self.name}: {error.strerror}") from error
+            raise Located(f"{self.name}: {error.strerror}") from error
 
     def copy_from(self, source: File, start: int, size: int, offset: int) -> None:
         while size and (count := system.copy_in_kernel(source.fd, start, self.fd, offset, size)):
@@ -106,7 +107,7 @@ class File(Bytes):
         disk = os.fstatvfs(self.fd)
         free = (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) * disk.f_frsize
         if disk.f_blocks and size > free:
-            raise Named(f"{self.name}: needs {size_text(size)}, but the disk has {size_text(free)} free")
+            raise Located(f"{self.name}: needs {size_text(size)}, but the disk has {size_text(free)} free")
 
     def reserve(self, offset: int, size: int) -> None:
         """Claim disk space now: a full disk then shows before the work, and writing takes half the time."""
@@ -117,13 +118,14 @@ class File(Bytes):
 
 
 class Stream(Bytes):
-    """Bytes that come once and in order, unless `spool` is called before they are read."""
+    """Bytes that come once and in order, unless `buffer` is called before they are read."""
 
     def __init__(self, handle: io.BufferedIOBase, name: str, scratch: Callable[[], File]) -> None:
         self.handle, self.name, self.scratch = handle, name, scratch
         finalize(self, handle.close)
+        self._lock = threading.Lock()
         self.position = 0
-        self.spooled: File | None = None
+        self.buffered: File | None = None
         self.end: int | None = None  # where the stream must end, once a header has said so
 
     def take(self, size: int) -> bytes:
@@ -132,8 +134,8 @@ class Stream(Bytes):
         return bytes(data[: self._fill(data)])
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
-        if self.spooled:
-            self.spooled.read_into(buffer, offset)
+        if self.buffered:
+            self.buffered.read_into(buffer, offset)
             return
         if offset < self.position:
             raise AssertionError("a stream was read out of order")
@@ -150,17 +152,19 @@ class Stream(Bytes):
         self.position += filled
         return filled
 
-    def spool(self, head: bytes = b"") -> File:
+    def buffer(self, head: bytes = b"") -> File:
         """Copy the rest to a scratch file, at the same offsets. `head` is what was taken before."""
-        if not self.spooled:
+        with self._lock:
+            if self.buffered:
+                return self.buffered
             file = self.scratch()
             file.write(head, 0)
             buffer = memoryview(bytearray(COPY_BYTES))
             while count := self._fill(buffer):
                 file.write(buffer[:count], self.position - count)
-            file.name, self.spooled = self.name, file
+            file.name, self.buffered = self.name, file
             self.finish()
-        return self.spooled
+            return file
 
     def finish(self) -> None:
         """Read to the end, so that a failure of the writer, or a bad checksum, fails this command too."""
@@ -168,7 +172,7 @@ class Stream(Bytes):
             return
         self._skip_to(self.end)
         if self.position > self.end or self.take(1):
-            raise Named(f"{self.name}: has more data after its first array; send one array at a time")
+            raise Located(f"{self.name}: has more data after its first array; send one array at a time")
 
     def _skip_to(self, offset: int) -> None:
         while self.position < offset:

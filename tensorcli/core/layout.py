@@ -1,12 +1,10 @@
 """Put a block's elements in row-major order. NumPy's own strided copy is several times slower at it."""
 
 import sys
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from tensorcli.core.tensor import Array, Namespace
+from tensorcli.core.arrays import Array, Namespace
 
 STRIP_ELEMENTS = 1 << 14  # a smaller copy is not worth a call of its own
 STRIP_WIDTH = 64

@@ -1,9 +1,18 @@
 """A pass is a kernel mapped over tasks. A runner decides where that happens."""
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+
+
+@contextmanager
+def numpy_settings() -> Iterator[None]:
+    """`prepare_thread` for a thread that is not ours, which gets its own settings back."""
+    with np.errstate():
+        prepare_thread()
+        yield
 
 
 def prepare_thread() -> None:
@@ -20,9 +29,6 @@ class Pass[Result](NamedTuple):
     holds_gil: bool = False  # threads would not help; the kernel, tasks and results can be pickled
 
 
-class Runner(Protocol):
-    @property
-    def threads(self) -> int: ...
-
-    def run[Result](self, work: Pass[Result]) -> Generator[Result]:
+class Run(Protocol):
+    def __call__[Result](self, work: Pass[Result], /) -> Generator[Result]:
         """Yield each task's result in order, with a bounded number in flight."""

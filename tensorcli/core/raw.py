@@ -6,11 +6,12 @@ from math import prod
 import numpy as np
 
 from tensorcli.core import dtypes
+from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType
 from tensorcli.core.files import Bytes, File, Stream
 from tensorcli.core.layout import as_bytes
 from tensorcli.core.regions import Region, Shape, shape_of
-from tensorcli.core.tensor import Array, Sink, Tensor
+from tensorcli.core.tensor import Sink, Tensor
 
 # Reading through a gap of this many bytes costs about as much as one more call.
 GAP_BYTES = 16 << 10
@@ -37,6 +38,8 @@ def contiguous_runs(shape: Shape, strides: Shape, itemsize: int, offset: int) ->
 class Raw(Tensor):
     """`strides` are for a field of a record; by default the elements lie side by side."""
 
+    reads_afresh = True
+
     def __init__(
         self, source: Bytes, offset: int, shape: Shape, stored: DType, fortran: bool = False, strides: Shape = ()
     ) -> None:
@@ -48,7 +51,7 @@ class Raw(Tensor):
 
     @property
     def stream(self) -> Stream | None:
-        return self.source if isinstance(self.source, Stream) and not self.source.spooled else None
+        return self.source if isinstance(self.source, Stream) and not self.source.buffered else None
 
     def reshaped(self, shape: Shape) -> Tensor | None:
         row_major = self.strides == dense_strides(self.shape, self.stored.itemsize)

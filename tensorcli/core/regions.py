@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from math import prod
 
-from tensorcli.core.errors import Error
+from tensorcli.core.errors import Error, Misfit
 
 type Shape = tuple[int, ...]
 type Axes = tuple[int, ...]
@@ -49,7 +49,7 @@ def checked_shape(shape: Sequence[int]) -> Shape:
     if any(length < 0 for length in shape):
         raise Error(f"shape {tuple(shape)} has a negative length")
     if prod(length or 1 for length in shape) >= 2**63:
-        raise Error(f"shape {tuple(shape)} has more elements than an int64 can count")
+        raise Misfit(f"shape {tuple(shape)} has more elements than an int64 can count")
     return tuple(map(int, shape))
 
 

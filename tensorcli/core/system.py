@@ -133,9 +133,9 @@ def _process_fields(pid: int | str) -> list[str]:
     return kernel_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
-def may_fork() -> bool:
-    """A child would inherit any lock that another thread holds, and the libraries of macOS start threads unseen."""
-    return _process_fields("self")[17:18] == ["1"]
+def start_method() -> str:
+    """A forked child would inherit any lock that another thread holds, and macOS starts threads unseen."""
+    return "spawn" if not IS_LINUX else "fork" if _process_fields("self")[17:18] == ["1"] else "forkserver"
 
 
 def process_space() -> str:

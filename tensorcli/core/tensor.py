@@ -1,22 +1,17 @@
 """Tensors are read by region, and sinks are written by region."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import INT64, DType
+from tensorcli.core.files import Stream
 from tensorcli.core.layout import row_major
-from tensorcli.core.regions import Axes, Grid, Region, Shape, as_index, checked_shape, grown, whole
-
-if TYPE_CHECKING:
-    from tensorcli.core.files import Stream
-
-# Kernels take an array namespace, `xp`, and arrays that belong to it.
-type Array = Any
-type Namespace = Any
+from tensorcli.core.regions import Axes, Grid, Region, Shape, as_index, checked_shape, grown, shape_of, whole
 
 
 class Tensor(ABC):
@@ -28,6 +23,10 @@ class Tensor(ABC):
     order: Axes | None = None
     # The pieces that are decoded whole, however little of them is asked for.
     chunks: Shape | None = None
+    # Whether each read gives a new array, which a kernel may write over.
+    reads_afresh = False
+    # What a plan calls it.
+    label = ""
     # What the reader skipped or changed, for the summary.
     notes: tuple[str, ...] = ()
     # The numbers that it left out without the file showing them to be labels. Every command prints these.
@@ -49,6 +48,10 @@ class Tensor(ABC):
     def stream(self) -> Stream | None:
         """The pipe behind this tensor, while it can be read only once and in order."""
         return None
+
+    def parts(self) -> Iterable[Tensor]:
+        """The tensors that it reads in its turn, if they may be temporaries."""
+        return ()
 
     def ready(self) -> Tensor:
         """The tensor to compute on. A few formats must look at the values, and not only the header, to settle it."""
@@ -83,6 +86,8 @@ class Sink(ABC):
     sequential = False
     # Whether a copy on another machine can do the `write`.
     travels = False
+    # Whether short writes cost it next to nothing.
+    in_memory = False
 
     @abstractmethod
     def write(self, region: Region, block: Array) -> Any:
@@ -97,6 +102,9 @@ class Sink(ABC):
 
 
 class InMemory(Tensor, Sink):
+    in_memory = True
+    label = "an array"
+
     def __init__(self, array: Array) -> None:
         self.array, self.shape, self.dtype = array, array.shape, array.dtype
 
@@ -108,3 +116,21 @@ class InMemory(Tensor, Sink):
 
     def reshaped(self, shape: Shape) -> Tensor:
         return InMemory(self.array.reshape(shape))
+
+
+class Padded(Tensor):
+    """Lengthened at the end of its axes with one value."""
+
+    def __init__(self, stored: Tensor, shape: Shape, fill: Any) -> None:
+        self.stored, self.shape, self.dtype = stored, shape, stored.dtype
+        self.order, self.chunks, self._fill = stored.order, stored.chunks, fill
+        self.label = stored.label
+
+    def read(self, region: Region) -> Array:
+        inside = [
+            range(at.start, min(at.stop, end), at.step) for at, end in zip(region, self.stored.shape, strict=True)
+        ]
+        block = np.full(shape_of(region), self._fill, self.dtype)
+        if all(inside):
+            block[tuple(slice(len(axis)) for axis in inside)] = self.stored.read(tuple(inside))
+        return block

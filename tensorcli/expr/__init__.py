@@ -1,1 +1,1 @@
-"""The expression language: text is parsed, and typed values build a graph."""
+"""The expression language: its syntax, its table of names, and an interpreter that turns text into calls."""

@@ -2,14 +2,20 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from tensorcli.expr import arithmetic, bounds, casts, composite, creation, missing, ordering, reductions, shaping
-from tensorcli.expr.arguments import as_dtype
-from tensorcli.expr.value import Value
+from tensorcli.ir.value import Value
 from tensorcli.kernels.elementwise import Bounds
+from tensorcli.ops import creation, quantiles, scan, shaping
+from tensorcli.ops.argmax import arg_extreme
+from tensorcli.ops.arguments import as_dtype
+from tensorcli.ops.elementwise import arithmetic, bounds, casts, composite, missing
+from tensorcli.ops.reduce import functions as reductions
+from tensorcli.ops.sort.lanes import sort
+from tensorcli.ops.take import take_along_axis
 
 type Function = Callable[..., Any]
 
@@ -37,6 +43,21 @@ def each(names: str, function: Function) -> dict[str, Function]:
 
 def with_nan_form(name: str, function: Function, *first: Any) -> dict[str, Function]:
     return {name: partial(function, *first, False), f"nan{name}": partial(function, *first, True)}
+
+
+class imported:
+    """A function in `tensorcli.ops` whose file is loaded only by a program that calls it."""
+
+    def __init__(self, place: str) -> None:
+        self._module, _, self._name = f"tensorcli.ops.{place}".rpartition(".")
+
+    @property
+    def __wrapped__(self) -> Function:
+        function: Function = getattr(import_module(self._module), self._name)
+        return function
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self.__wrapped__(*args, **keywords)
 
 
 def _astype(x: Any, dtype: Any) -> Value:
@@ -112,11 +133,11 @@ FUNCTIONS: dict[str, Function] = {
     **with_nan_form("std", reductions.spread, True),
     **with_nan_form("min", reductions.extreme, "min"),
     **with_nan_form("max", reductions.extreme, "max"),
-    **with_nan_form("argmin", reductions.arg_extreme, False),
-    **with_nan_form("argmax", reductions.arg_extreme, True),
-    **with_nan_form("median", ordering.median),
-    **with_nan_form("quantile", ordering.quantile, 1),
-    **with_nan_form("percentile", ordering.quantile, 100),
+    **with_nan_form("argmin", arg_extreme, False),
+    **with_nan_form("argmax", arg_extreme, True),
+    **with_nan_form("median", quantiles.median),
+    **with_nan_form("quantile", quantiles.quantile, 1),
+    **with_nan_form("percentile", quantiles.quantile, 100),
     "any": partial(reductions.quantifier, "logical_or"),
     "all": partial(reductions.quantifier, "logical_and"),
     "count_nonzero": reductions.count_nonzero,
@@ -125,13 +146,19 @@ FUNCTIONS: dict[str, Function] = {
     "logsumexp": reductions.logsumexp,
     "allclose": reductions.allclose,
     # Along an axis
-    **with_nan_form("cumsum", ordering.running, "add"),
-    **with_nan_form("cumprod", ordering.running, "multiply"),
+    **with_nan_form("cumsum", scan.running, "add"),
+    **with_nan_form("cumprod", scan.running, "multiply"),
     "softmax": reductions.softmax,
     "log_softmax": reductions.log_softmax,
-    "sort": partial(ordering.sort, False),
-    "argsort": partial(ordering.sort, True),
-    "take_along_axis": ordering.take_along_axis,
+    "sort": partial(sort, False),
+    "argsort": partial(sort, True),
+    "take_along_axis": take_along_axis,
+    "unsort": imported("unsort.unsort"),
+    # Searching, joining and packing
+    "argwhere": imported("where.argwhere"),
+    "concatenate": imported("concat.concatenate"),
+    "stack": imported("concat.stack"),
+    **{name: imported(f"csr.functions.{name}") for name in ("csr_pack", "csr_resize", "csr_unpack")},
     # Shapes
     "transpose": shaping.transpose,
     "swapaxes": shaping.swapaxes,
@@ -159,7 +186,14 @@ FUNCTIONS: dict[str, Function] = {
 SYNONYMS = {
     **{"abs": "absolute", "mod": "remainder", "pow": "power", "true_divide": "divide", "conj": "conjugate"},
     **{"bitwise_not": "invert", "around": "round", "fix": "trunc", "amin": "min", "amax": "max"},
-    **{"deg2rad": "radians", "rad2deg": "degrees", "flatten": "ravel", "asarray": "array", "expit": "sigmoid"},
+    **{
+        "deg2rad": "radians",
+        "rad2deg": "degrees",
+        "flatten": "ravel",
+        "concat": "concatenate",
+        "asarray": "array",
+        "expit": "sigmoid",
+    },
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
 }
 

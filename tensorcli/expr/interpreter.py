@@ -1,91 +1,75 @@
 """Walk a parsed program, and build the graph of each variable from the function tables. Nothing else can be reached."""
 
 import ast
-import inspect
-import operator
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
 from tensorcli.core import dtypes
-from tensorcli.core.errors import Error, Named, UnknownName, about, listing, suggestion
-from tensorcli.expr import shaping
-from tensorcli.expr.arguments import as_integer
-from tensorcli.expr.functions import ATTRIBUTES, CONSTANTS, FUNCTIONS, SYNONYMS
-from tensorcli.expr.syntax import MOST_CHARACTERS, Program, ProgramError, UnknownFunction
-from tensorcli.expr.value import Number, Value, as_result, as_value
-from tensorcli.plan.graph import Node
-from tensorcli.plan.planner import Planner
-
-# Each operator's function, and Python's own for bare numbers, which keeps them bare.
-OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any] | None]] = {
-    ast.Add: ("add", operator.add),
-    ast.Sub: ("subtract", operator.sub),
-    ast.Mult: ("multiply", operator.mul),
-    ast.Div: ("divide", operator.truediv),
-    ast.FloorDiv: ("floor_divide", operator.floordiv),
-    ast.Mod: ("remainder", operator.mod),
-    ast.Pow: ("power", operator.pow),
-    ast.LShift: ("left_shift", operator.lshift),
-    ast.RShift: ("right_shift", operator.rshift),
-    ast.BitAnd: ("bitwise_and", operator.and_),
-    ast.BitOr: ("bitwise_or", operator.or_),
-    ast.BitXor: ("bitwise_xor", operator.xor),
-    ast.USub: ("negative", operator.neg),
-    ast.UAdd: ("positive", operator.pos),
-    ast.Invert: ("invert", operator.invert),
-    ast.Not: ("logical_not", None),
-    ast.And: ("logical_and", None),
-    ast.Or: ("logical_or", None),
-    ast.Eq: ("equal", None),
-    ast.NotEq: ("not_equal", None),
-    ast.Lt: ("less", None),
-    ast.LtE: ("less_equal", None),
-    ast.Gt: ("greater", None),
-    ast.GtE: ("greater_equal", None),
-}
-# Beyond this many, faults are checked at once: each holds on to its operands' blocks until then.
-MOST_FAULTS = 16
+from tensorcli.core.errors import Error, Located, UnknownName, about, listing, suggestion
+from tensorcli.expr import calls
+from tensorcli.expr.functions import CONSTANTS, FUNCTIONS
+from tensorcli.expr.syntax import MOST_CHARACTERS, Program, ProgramError
+from tensorcli.ir.graph import Node
+from tensorcli.ir.later import Eventually, Later, call
+from tensorcli.ir.value import Value, as_result, as_value
 
 
 def read_program(text: str) -> Program:
-    """A program as it was typed, or from `@FILE`."""
-    if not text.startswith("@"):
-        return Program(text)
-    with about(text[1:]), open(text[1:], encoding="utf-8-sig", errors="replace") as file:
-        return Program(file.read(MOST_CHARACTERS + 1))
+    """A program as it was typed, or from `@FILE`. No input is needed to find a function that does not exist."""
+    if text.startswith("@"):
+        with about(text[1:]), open(text[1:], encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(MOST_CHARACTERS + 1)
+    program = Program(text)
+    for node in (node for statement in program.statements for node in ast.walk(statement)):
+        match node:
+            case ast.Call(ast.Name(name) | ast.Attribute(_, name)):
+                with _at(program, node.func):
+                    calls.function_named(name)
+    return program
+
+
+@contextmanager
+def _at(program: Program, node: ast.expr | ast.stmt) -> Iterator[None]:
+    try:
+        yield
+    except Located:
+        raise
+    except Error as error:
+        raise ProgramError(str(error) + program.pointing_at(node)) from error
 
 
 class Interpreter:
-    """An input that cannot be used, because two share its name, is given as the error to raise."""
+    """It reads nothing. What depends on values, as the length of `x[x > 0]` does, comes out as a `Later`."""
 
-    def __init__(self, planner: Planner, program: Program, inputs: Mapping[str, Value | Error]) -> None:
-        self._planner, self._program = planner, program
+    def __init__(self, program: Program, inputs: Mapping[str, Eventually[Value] | Error]) -> None:
+        """An input that cannot be used, because two share its name, is given as the error to raise."""
+        self._program = program
         self.variables: dict[str, Any] = {unicodedata.normalize("NFKC", name): value for name, value in inputs.items()}
         self._branches = 0
         self._evaluated: dict[ast.expr, Any] = {}
         self._contexts: dict[Node, str] = {}
-        for statement in self._program.statements:
-            with self._at(statement):
+        for statement in program.statements:
+            with _at(program, statement):
                 last = self._execute(statement)
-        with self._at(self._program.statements[-1]):
-            self.result = as_result(last)
+        self.result: Eventually[Value] = self._apply(program.statements[-1], as_result, last)
 
-    def variable(self, name: str) -> Value:
-        return as_result(self._lookup(name, constants=False))
+    def variable(self, name: str) -> Eventually[Value]:
+        return call(as_result, self._lookup(name, constants=False))
 
-    @contextmanager
-    def _at(self, node: ast.expr | ast.stmt) -> Iterator[None]:
-        try:
-            yield
-        except Named:
-            raise
-        except Error as error:
-            raise ProgramError(str(error) + self._program.pointing_at(node)) from error
+    def _apply(self, node: ast.expr | ast.stmt, function: Callable[..., Any], *operands: Any) -> Any:
+        """Now or later; either way, an error points at `node`."""
+        program = self._program
+
+        def located(*operands: Any) -> Any:
+            with _at(program, node):
+                return function(*operands)
+
+        return call(located, *operands)
 
     @contextmanager
     def _branch(self) -> Iterator[None]:
@@ -100,41 +84,36 @@ class Interpreter:
             case ast.Assign(targets, expression):
                 value = self._evaluate(expression)
                 for target in targets:
-                    self._assign(target, value)
+                    self._assign(statement, target, value)
                 return value
             case ast.AugAssign(ast.Name() as target, op, expression):
-                return self._assign(target, self._operate(op, self._evaluate(target), self._evaluate(expression)))
+                value = self._operate(statement, op, self._evaluate(target), self._evaluate(expression))
+                return self._assign(statement, target, value)
         raise Error("a program is expressions and assignments such as y = x + 1")
 
-    def _assign(self, target: ast.expr, value: Any) -> Any:
+    def _assign(self, statement: ast.stmt, target: ast.expr, value: Any) -> Any:
         match target:
             case ast.Name(name):
                 self.variables[name] = value
-            case ast.Tuple(targets) if isinstance(value, tuple) and len(value) == len(targets):
-                for inner, item in zip(targets, value, strict=True):
-                    self._assign(inner, item)
-            case ast.Tuple():
-                raise Error("the two sides have different lengths")
+            case ast.Tuple(targets):
+                for place, inner in enumerate(targets):
+                    item = partial(_item, place, len(targets))
+                    # The other items of a list that is at hand are nothing to wait for.
+                    self._assign(
+                        statement, inner, item(value) if type(value) is tuple else self._apply(statement, item, value)
+                    )
             case _:
                 raise Error("only a name can be assigned to; to change some elements write x = where(mask, new, x)")
         return value
 
     def _evaluate(self, node: ast.expr) -> Any:
         if node not in self._evaluated:
-            with self._at(node):
+            with _at(self._program, node):
                 self._evaluated[node] = self._compute(node)
         value = self._evaluated[node]
-        if not isinstance(value, Value) or not value.faults:
-            return value
-        here = self._program.pointing_at(node)
-        faults = (
-            fault._replace(
-                context=fault.context or self._contexts.setdefault(fault.mask, here), in_branch=bool(self._branches)
-            )
-            for fault in value.faults
-        )
-        value = replace(value, faults=tuple(faults))
-        return value.settled() if len(value.faults) > MOST_FAULTS and not self._branches else value
+        if isinstance(value, Later) or (isinstance(value, Value) and value.faults):
+            return call(partial(_with_context, self._program, self._contexts, node, bool(self._branches)), value)
+        return value
 
     def _compute(self, node: ast.expr) -> Any:
         match node:
@@ -147,25 +126,23 @@ class Interpreter:
             case ast.Slice(start, stop, step):
                 return slice(*(part and self._evaluate(part) for part in (start, stop, step)))
             case ast.UnaryOp(op, operand):
-                return self._operate(op, self._evaluate(operand))
+                return self._operate(node, op, self._evaluate(operand))
             case ast.BinOp(left, op, right):
-                return self._operate(op, self._evaluate(left), self._evaluate(right))
+                return self._operate(node, op, self._evaluate(left), self._evaluate(right))
             case ast.BoolOp(op, (first, *rest)):
-                return reduce(lambda a, b: self._operate(op, a, b), self._conditional(first, rest))
+                return reduce(partial(self._operate, node, op), self._conditional(first, rest))
             case ast.IfExp(test, chosen, other):
-                return FUNCTIONS["where"](*self._conditional(test, [chosen, other]))
+                return self._apply(node, FUNCTIONS["where"], *self._conditional(test, [chosen, other]))
             case ast.Compare():
                 return self._compare(node)
             case ast.Subscript(subject, index):
-                return self._index(self._evaluate(subject), self._evaluate(index), isinstance(index, ast.Tuple))
+                operands = self._evaluate(subject), self._evaluate(index), isinstance(index, ast.Tuple)
+                return self._apply(node, calls.indexed, *operands)
             case ast.Attribute(subject, name) if self._is_module(subject):
                 return self._constant(name, [])
             case ast.Attribute(subject, name):
-                value = as_result(self._evaluate(subject))
-                if name not in ATTRIBUTES:
-                    hint = f"; call it, as {name}()" if name in FUNCTIONS else suggestion(name, ATTRIBUTES)
-                    raise Error(f"a tensor has no attribute {name}{hint}")
-                return ATTRIBUTES[name](value)
+                value = self._evaluate(subject)
+                return self._apply(node, calls.attribute_named(name), value)
             case ast.Call():
                 return self._call(node)
         raise Error("this is Python, but not part of the expression language")
@@ -201,48 +178,21 @@ class Interpreter:
                 return name in ("np", "numpy") and name not in self.variables
         return False
 
-    def _operate(self, op: ast.AST, *operands: Any) -> Any:
-        if type(op) not in OPERATORS:
+    def _operate(self, node: ast.expr | ast.stmt, op: ast.AST, *operands: Any) -> Any:
+        if type(op) not in calls.OPERATORS:
             raise Error("this operator is not part of the expression language")
-        name, on_numbers = OPERATORS[type(op)]
-        if on_numbers and all(isinstance(item, Number) and not isinstance(item, bool) for item in operands):
-            as_value(operands[0])  # refuses one that has grown too large
-            explosive = name in ("power", "left_shift") and isinstance(operands[1], int) and operands[1] > 1024
-            if not explosive:
-                # What Python refuses, such as 1 / 0, gets the same answer or error as on a tensor.
-                with suppress(ArithmeticError, TypeError, ValueError):
-                    return on_numbers(*operands)
-        return FUNCTIONS[name](*operands)
+        return self._apply(node, calls.operate, type(op), *operands)
 
     def _compare(self, node: ast.Compare) -> Any:
         sides = [node.left, *node.comparators]
         for place, side in enumerate(sides):
-            self._refuse_missing_brackets(side, follows=place > 0, precedes=place < len(node.ops))
+            is_bitwise = isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr | ast.BitXor)
+            if isinstance(side, ast.BinOp) and is_bitwise and not self._program.is_bracketed(side):
+                operands = self._evaluate(side.left), self._evaluate(side.right)
+                self._apply(side, _refuse_missing_brackets, *operands, place > 0, place < len(node.ops))
         values = [self._evaluate(side) for side in sides]
-        links = [self._operate(op, *pair) for op, pair in zip(node.ops, pairwise(values), strict=True)]
-        return reduce(FUNCTIONS["logical_and"], links)
-
-    def _refuse_missing_brackets(self, side: ast.expr, follows: bool, precedes: bool) -> None:
-        """`a > 0 & b < 1` compares with `0 & b`. `flags & 4 == 4` means what it says, and passes."""
-        if not isinstance(side, ast.BinOp) or not isinstance(side.op, ast.BitAnd | ast.BitOr | ast.BitXor):
-            return
-        if self._program.is_bracketed(side):
-            return
-        left, right = as_value(self._evaluate(side.left)), as_value(self._evaluate(side.right))
-        on_bits = all(value.is_integer and value.dtype != bool for value in (left, right))
-        if not on_bits or (follows and (precedes or left.literal is not None)):
-            with self._at(side):
-                raise Error("& | and ^ bind tighter than a comparison; write (a > 0) & (b < 1), or a > 0 and b < 1")
-
-    def _index(self, subject: Any, index: Any, several: bool) -> Any:
-        if isinstance(subject, tuple):
-            with suppress(IndexError, TypeError, ValueError):
-                return subject[index if isinstance(index, slice) else as_integer(index, "an index")]
-            raise Error(f"this index does not fit a list of {len(subject)}")
-        items = index if several else (index,)
-        if any(map(shaping.is_mask, items)):
-            return shaping.masked(self._planner, as_result(subject), items)
-        return shaping.sliced(as_result(subject), items)
+        links = [self._operate(node, op, *pair) for op, pair in zip(node.ops, pairwise(values), strict=True)]
+        return reduce(partial(self._apply, node, FUNCTIONS["logical_and"]), links)
 
     def _call(self, node: ast.Call) -> Any:
         match node.func:
@@ -252,16 +202,34 @@ class Interpreter:
                 operands = node.args if self._is_module(subject) else [subject, *node.args]
             case _:
                 raise Error("only a function's name can be called")
-        if not (function := FUNCTIONS.get(SYNONYMS.get(name, name))):
-            with self._at(node.func):
-                raise UnknownFunction(f"unknown function {name}{suggestion(name, [*FUNCTIONS, *SYNONYMS])}")
         chooses = name == "where" and operands
         args = self._conditional(operands[0], operands[1:]) if chooses else [self._evaluate(arg) for arg in operands]
         keywords = {keyword.arg or "**": self._evaluate(keyword.value) for keyword in node.keywords}
-        signature = inspect.signature(function)
-        try:
-            signature.bind(*args, **keywords)
-        except TypeError as error:
-            parameters = ", ".join(own + "=" * (it.default is not it.empty) for own, it in signature.parameters.items())
-            raise Error(f"{name}({parameters}): {error}") from None
-        return function(*args, **keywords)
+        return self._apply(node, calls.bound(name, args, keywords), args, keywords)
+
+
+def _item(place: int, count: int, items: Any) -> Any:
+    if not isinstance(items, tuple) or len(items) != count:
+        raise Error("the two sides have different lengths")
+    return items[place]
+
+
+def _with_context(program: Program, contexts: dict[Node, str], node: ast.expr, in_branch: bool, value: Any) -> Any:
+    """Each fault points at the first part of the program that had it."""
+    if not isinstance(value, Value) or not value.faults:
+        return value
+    here = program.pointing_at(node)
+    faults = (
+        fault._replace(context=fault.context or contexts.setdefault(fault.mask, here), in_branch=in_branch)
+        for fault in value.faults
+    )
+    value = replace(value, faults=tuple(faults))
+    return value if in_branch else calls.with_few_faults(value)
+
+
+def _refuse_missing_brackets(a: Any, b: Any, follows: bool, precedes: bool) -> None:
+    """`a > 0 & b < 1` compares with `0 & b`. `flags & 4 == 4` means what it says, and passes."""
+    left, right = as_value(a), as_value(b)
+    on_bits = all(value.is_integer and value.dtype != bool for value in (left, right))
+    if not on_bits or (follows and (precedes or left.literal is not None)):
+        raise Error("& | and ^ bind tighter than a comparison; write (a > 0) & (b < 1), or a > 0 and b < 1")

@@ -5,7 +5,7 @@ import re
 import unicodedata
 import warnings
 
-from tensorcli.core.errors import Error, Named, UnknownName
+from tensorcli.core.errors import Error, Located, UnknownName
 
 MOST_CHARACTERS = 100_000
 MOST_LEVELS = 100
@@ -19,7 +19,7 @@ C_SPELLINGS = {
 }
 
 
-class ProgramError(Named):
+class ProgramError(Located):
     """An error that already shows its place in the program."""
 
 

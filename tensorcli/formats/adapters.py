@@ -3,11 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
+from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType
-from tensorcli.core.regions import Region, Shape, shape_of
-from tensorcli.core.tensor import Array, Tensor
+from tensorcli.core.regions import Region
+from tensorcli.core.tensor import Tensor
 
 
 class Converted(Tensor):
@@ -32,23 +31,6 @@ class Transposed(Tensor):
 
     def read(self, region: Region) -> Array:
         return self.stored.read(region[::-1]).T
-
-
-class Padded(Tensor):
-    """Lengthened at the end of its axes with one value."""
-
-    def __init__(self, stored: Tensor, shape: Shape, fill: Any) -> None:
-        self.stored, self.shape, self.dtype = stored, shape, stored.dtype
-        self.order, self.chunks, self._fill = stored.order, stored.chunks, fill
-
-    def read(self, region: Region) -> Array:
-        inside = [
-            range(at.start, min(at.stop, end), at.step) for at, end in zip(region, self.stored.shape, strict=True)
-        ]
-        block = np.full(shape_of(region), self._fill, self.dtype)
-        if all(inside):
-            block[tuple(slice(len(axis)) for axis in inside)] = self.stored.read(tuple(inside))
-        return block
 
 
 def without(attributes: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:

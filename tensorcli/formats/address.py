@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tensorcli.core.errors import Error, Named, suggestion
+from tensorcli.core.errors import Error, Located, suggestion
 from tensorcli.formats.registry import NEVER_WRITTEN, SUFFIXES
 
 STANDARD_STREAM = "-"
@@ -33,7 +33,7 @@ def split_label(text: str) -> tuple[str | None, str]:
 def refuse_url(text: str) -> None:
     """The rest of it is not shown, as it may hold a password."""
     if found := SCHEME.match(text):
-        raise Named(f"{found[1]}:// addresses are not supported; name a file on this machine")
+        raise Located(f"{found[1]}:// addresses are not supported; name a file on this machine")
 
 
 def input_address(text: str) -> Address:
@@ -46,10 +46,10 @@ def input_address(text: str) -> Address:
         os.stat(path)
     except FileNotFoundError:
         neighbours = os.listdir(folder or ".") if os.access(folder or ".", os.R_OK) else []
-        raise Named(f"{path or repr(path)}: no such file{suggestion(name, neighbours)}") from None
+        raise Located(f"{path or repr(path)}: no such file{suggestion(name, neighbours)}") from None
     except OSError as error:
-        raise Named(f"{path}: {error.strerror}") from None
-    raise Named(f"{path}: is a folder; name a file in it")
+        raise Located(f"{path}: {error.strerror}") from None
+    raise Located(f"{path}: is a folder; name a file in it")
 
 
 def possible_paths(text: str) -> Iterator[tuple[str, str]]:
@@ -76,9 +76,9 @@ def output_address(text: str) -> tuple[str, str]:
     end = _suffix_end(text) or _unmarked_end(text)
     path, name = text[:end], re.sub("^::?", "", text[end:])
     if text[end:].startswith("[") or re.search(r"\[[-+\d\s:,.]*\]$", name):
-        raise Named(f"{text}: an output address takes no slice")
+        raise Located(f"{text}: an output address takes no slice")
     if name.encode(errors="replace").decode() != name or len(name) > LONGEST_NAME:
-        raise Named(f"{path}: the name of a tensor must be UTF-8, and at most {LONGEST_NAME:,} characters long")
+        raise Located(f"{path}: the name of a tensor must be UTF-8, and at most {LONGEST_NAME:,} characters long")
     return path, name
 
 

@@ -96,6 +96,11 @@ class Writer(ABC):
     def dense(self, name: str, shape: Shape, dtype: DType) -> Sink: ...
 
     @classmethod
+    def needs_order(cls, is_stream: bool, compress: bool, dtype: DType) -> bool:
+        """Whether a sink would be `sequential`, for a plan that makes none."""
+        return is_stream and not cls.default_name
+
+    @classmethod
     def streamed(cls, outlet: Outlet, shape: Shape, dtype: DType) -> Sink | None:
         """A sink that writes from front to back, if the format allows. Other formats reach a pipe by way of scratch."""
         return None

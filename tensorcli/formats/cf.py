@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from tensorcli.core import dtypes
+from tensorcli.core.arrays import Array
 from tensorcli.core.coding import Coded, Marks
 from tensorcli.core.dtypes import FLOAT32, FLOAT64, DType
 from tensorcli.core.errors import Error
 from tensorcli.core.passes import Pass
 from tensorcli.core.regions import Region
-from tensorcli.core.tensor import Array, Tensor, chunkwise
+from tensorcli.core.tensor import Tensor, chunkwise
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats.adapters import Converted
 
@@ -75,11 +76,11 @@ class IfAnyMissing(Coded):
         return self if self._has_missing else self.stored
 
     def _scan(self) -> bool:
-        marked, grid = self.marked, chunkwise(self.marked, self._workspace.block_bytes)
+        marked, grid = self.marked, chunkwise(self.marked, self._workspace.budget.block_bytes)
         scan = Pass(
             partial(_any, self.find_missing, marked), grid, len(grid), 3 * prod(grid.block) * self.dtype.itemsize
         )
-        with closing(self._workspace.runner.run(scan)) as found:
+        with closing(self._workspace.run(scan)) as found:
             return any(found)
 
 

@@ -51,5 +51,7 @@ def _same(a: Tensor, b: Tensor, workspace: Workspace) -> bool:
     if isinstance(a, Csr | Scattered) or isinstance(b, Csr | Scattered):
         return False
     for stream in filter(None, (a.stream, b.stream)):
-        stream.spool()
-    return all(as_bytes(a.read(at)).tobytes() == as_bytes(b.read(at)) for at in chunkwise(a, workspace.block_bytes))
+        stream.buffer()
+    return all(
+        as_bytes(a.read(at)).tobytes() == as_bytes(b.read(at)) for at in chunkwise(a, workspace.budget.block_bytes)
+    )

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from tensorcli.core import system
 from tensorcli.core.dtypes import DType, NotNumeric
-from tensorcli.core.errors import Error, Locked, Named, listing
+from tensorcli.core.errors import Error, Located, Locked, listing
 from tensorcli.core.files import File
 from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import Sink
@@ -29,7 +29,7 @@ class WriteOptions(NamedTuple):
     compress: bool = False
     in_place: bool = False
     raw: bool = False  # the values are stored ones
-    sweep: bool = True  # whether to clear the folder of what killed runs left
+    clears_leftovers: bool = True  # whether to clear the folder of what killed runs left
 
 
 class Output(NamedTuple):
@@ -60,7 +60,7 @@ class Output(NamedTuple):
     def with_format(self, format: str) -> Output:
         writer = registry.writer_for(format)
         if self.name and not writer.default_name:
-            raise Named(f"{self}: a {format} file holds one tensor without a name; leave out :{self.name}")
+            raise Located(f"{self}: a {format} file holds one tensor without a name; leave out :{self.name}")
         return Output(self.path, writer.full_name(self.name) or writer.default_name, format)
 
 

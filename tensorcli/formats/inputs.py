@@ -27,7 +27,11 @@ class Input(NamedTuple):
     name: str  # of the member, in full
     tensor: Tensor
     items: tuple[Any, ...] | None  # of the slice, if there is one
-    nickname: str  # what it is called in expressions, unless the user says otherwise
+
+
+def nickname(path: str, name: str) -> str:
+    """What a tensor is called in expressions, unless the user says otherwise."""
+    return name.rstrip("/").rpartition("/")[2] or addresses.stem(path)
 
 
 class Inputs:
@@ -47,12 +51,18 @@ class Inputs:
         reader = self.reader(path)
         with about(reader.name):
             found = self.member(path, _named_member(reader, typed) if typed else self._main_member(path))
-            nickname = typed.rstrip("/").rpartition("/")[2] or addresses.stem(path)
-            return found._replace(items=None if index is None else addresses.parse_slice(index), nickname=nickname)
+            return found._replace(items=None if index is None else addresses.parse_slice(index))
 
     def member(self, path: str, name: str) -> Input:
-        nickname = name.rpartition("/")[2] or addresses.stem(path)
-        return Input(self.reader(path), path, name, self.tensor(path, name), None, nickname)
+        return Input(self.reader(path), path, name, self.tensor(path, name), None)
+
+    def path_of(self, text: str) -> str:
+        return addresses.input_address(text).path
+
+    def nickname_of(self, text: str) -> str:
+        """It reads no value, and opens the file only to tell a name from a slice."""
+        path, _, named = addresses.input_address(text)
+        return nickname(path, self._split(text)[1] if named else "")
 
     def select(self, text: str) -> tuple[str, dict[str, Tensor | Error]]:
         """Every tensor that an address covers, or why it cannot be read: those of a file, of a group, or just one."""
@@ -120,7 +130,9 @@ class Inputs:
     def tensor(self, path: str, name: str) -> Tensor:
         self._used.add((path, name))
         with about(self.reader(path).label(name)):
-            return self._member(path, name).ready()
+            tensor = self._member(path, name).ready()
+        tensor.label = self.reader(path).label(name)
+        return tensor
 
     def _member(self, path: str, name: str) -> Tensor:
         if (path, name) not in self._tensors:
@@ -176,14 +188,13 @@ class Inputs:
                 changes.require_unchanged(os.fstat(file.fd), before)
             reader.verify()
 
-    def give_way(self, targets: Collection[str]) -> None:
-        """Close all. An update would undo another's, so what was read from a target must still be what that holds."""
+    def require_current(self, targets: Collection[str]) -> None:
+        """An update would undo another's, so what was read from a target must still be what that holds."""
         for path, (file, _) in self._as_opened.items():
             if file.path and (target := os.path.realpath(path)) in targets:
                 with about(file.name):
                     names = [name for own, name in self._used if own == path]
                     changes.require_current(file, target, names, self._workspace)
-        self.close()
 
     def close(self) -> None:
         self._as_opened.clear()
@@ -208,10 +219,10 @@ class Inputs:
                 return NpyPipeReader(stream)
             if not head:
                 raise Error("is empty; did the command before this one fail?")
-            file = stream.spool(head)
+            file = stream.buffer(head)
         if not file.size:
             raise Error("is empty")
-        if os.pread(file.fd, 2, 0) == registry.GZIP_MAGIC and not registry.is_safetensors(os.pread(file.fd, 9, 0)):
+        if registry.is_gzip(file):
             file = self._inflated(file)
         return registry.reader_for(file)(file, self._workspace, self._options)
 
@@ -220,7 +231,7 @@ class Inputs:
 
         try:
             with igzip.open(file.handle) as inflating:
-                return Stream(inflating, file.name, self._workspace.scratch).spool()
+                return Stream(inflating, file.name, self._workspace.scratch).buffer()
         except EOFError, isal_zlib.IsalError:
             raise Error("is a gzip file that is cut short or damaged") from None
 

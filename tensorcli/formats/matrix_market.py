@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorcli.core import dtypes
+from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import FLOAT64, INT64, UINT64, DType
 from tensorcli.core.errors import Error, counted
 from tensorcli.core.passes import Pass
 from tensorcli.core.regions import Shape, checked_shape
 from tensorcli.core.sparse import Member
-from tensorcli.core.tensor import Array, InMemory, Tensor
+from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.workspace import Spool
 from tensorcli.formats.adapters import Transposed
 from tensorcli.formats.base import Reader
@@ -88,7 +89,7 @@ class MatrixMarketReader(Reader):
             work = Pass(
                 partial(_parse, header), lines.pieces(text, header.lines, None), count, 48 << 20, holds_gil=True
             )
-            with closing(self.workspace.runner.run(work)) as results:
+            with closing(self.workspace.run(work)) as results:
                 for columns in results:
                     found += len(columns[0])
                     yield columns
@@ -98,7 +99,9 @@ class MatrixMarketReader(Reader):
 
     def _unfolded(self, header: Header, triangle: Member) -> Tensor:
         """A whole matrix from the columns of its lower triangle."""
-        self.workspace.require(prod(header.shape) * header.dtype.itemsize, "a symmetric array, which is read whole,")
+        self.workspace.budget.require(
+            prod(header.shape) * header.dtype.itemsize, "a symmetric array, which is read whole,"
+        )
         matrix, mirror, start = np.zeros(header.shape, header.dtype), MIRRORS[header.symmetry], 0
         assert mirror
         for column in range(len(matrix)):

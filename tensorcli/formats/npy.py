@@ -9,13 +9,14 @@ from math import prod
 
 import numpy as np
 
+from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType, NoTensor, native
 from tensorcli.core.errors import Error, listing, size_text
 from tensorcli.core.files import Bytes, File, Stream
 from tensorcli.core.layout import as_bytes
 from tensorcli.core.raw import Raw, RawFile, dense_strides
 from tensorcli.core.regions import Region, Shape, checked_shape
-from tensorcli.core.tensor import Array, Sink, Tensor
+from tensorcli.core.tensor import Sink, Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats.base import Reader, ReadOptions, Writer
 from tensorcli.formats.outlet import Outlet

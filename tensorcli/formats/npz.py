@@ -11,7 +11,7 @@ from typing import Any
 from isal import isal_zlib
 
 from tensorcli.core.dtypes import NoTensor, NotNumeric
-from tensorcli.core.errors import Error, Named, about
+from tensorcli.core.errors import Error, Located, about
 from tensorcli.core.files import COPY_BYTES, Bytes, File, Stream
 from tensorcli.core.sparse import Member
 from tensorcli.core.tensor import Tensor
@@ -44,8 +44,8 @@ def data_offset(file: File, info: zipfile.ZipInfo) -> int:
     return info.header_offset + 30 + int(sum(struct.unpack("<HH", header[26:])))
 
 
-def _bad_checksum(name: str) -> Named:
-    return Named(f"{name}: is damaged: its checksum does not match")
+def _bad_checksum(name: str) -> Located:
+    return Located(f"{name}: is damaged: its checksum does not match")
 
 
 class StoredMember(Bytes):
@@ -101,7 +101,7 @@ class DeflatedMember(io.RawIOBase):
             try:
                 data = self._inflater.decompress(compressed, len(buffer))
             except isal_zlib.IsalError:
-                raise Named(f"{self._name}: is damaged: it does not inflate") from None
+                raise Located(f"{self._name}: is damaged: it does not inflate") from None
             if not data and not compressed:
                 break
         buffer[: len(data)] = data

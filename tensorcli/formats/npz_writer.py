@@ -10,12 +10,13 @@ from math import prod
 import numpy as np
 from isal import isal_zlib
 
+from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error, listing
 from tensorcli.core.files import File
 from tensorcli.core.layout import as_bytes
 from tensorcli.core.regions import Region, Shape
-from tensorcli.core.tensor import Array, Sink
+from tensorcli.core.tensor import Sink
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats import npz
 from tensorcli.formats.base import Writer
@@ -71,6 +72,10 @@ class NpzWriter(Writer):
         with suppress(Error):
             self._deflated = {name for name, info in _members(old).items() if info.compress_type}
             self._deflated |= npz.OF_SPARSE if self.default_name in self._deflated else set()
+
+    @classmethod
+    def needs_order(cls, is_stream: bool, compress: bool, dtype: DType) -> bool:
+        return True
 
     def dense(self, name: str, shape: Shape, dtype: DType) -> Sink:
         if self._descriptions and len(self._members) >= 3 and name in npz.OF_SPARSE:

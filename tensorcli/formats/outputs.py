@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 from tensorcli.core import signals
-from tensorcli.core.errors import Named, about
+from tensorcli.core.errors import Located, about
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats import registry, temporary
 from tensorcli.formats.address import STANDARD_STREAM, output_address
@@ -25,9 +25,9 @@ def parse_output(text: str) -> Output:
     path, name = output_address(text)
     suffix = os.path.splitext(path)[1].lower()
     if suffix in registry.NEVER_WRITTEN:
-        raise Named(f"{path}: tensorcli does not write {registry.NEVER_WRITTEN[suffix]} files; use .h5 or .npy")
+        raise Located(f"{path}: tensorcli does not write {registry.NEVER_WRITTEN[suffix]} files; use .h5 or .npy")
     if os.path.isdir(path) or path.endswith("/"):
-        raise Named(f"{path}: is a folder; name a file in it")
+        raise Located(f"{path}: is a folder; name a file in it")
     return Output(path, name, registry.SUFFIXES.get(suffix))
 
 
@@ -38,7 +38,7 @@ class Outputs:
         self._workspace, self._options = workspace, options
         self._destinations: dict[str, Destination] = {}
         self._new_folders: list[str] = []
-        self._swept: set[str] = set()
+        self._cleared: set[str] = set()
 
     def declare(self, output: Output, collection: Collection | None = None) -> None:
         """A collection is checked once, when all of it has been declared."""
@@ -49,7 +49,7 @@ class Outputs:
         destination = self._destinations[key]
         clashes = not output.name or output.name in destination.names or output.format != destination.output.format
         if clashes and not is_new and output.path != os.devnull:
-            raise Named(f"{output}: two outputs have this address")
+            raise Located(f"{output}: two outputs have this address")
         destination.names[output.name], destination.collection = None, collection
         with about(output.path):
             if is_new and isinstance(destination, FileDestination):
@@ -117,9 +117,9 @@ class Outputs:
             with signals.held(), suppress(FileExistsError):
                 os.mkdir(folder)
                 self._new_folders.append(folder)
-        elif self._options.sweep and folder not in self._swept:
-            self._swept.add(folder)
-            temporary.sweep(folder)
+        elif self._options.clears_leftovers and folder not in self._cleared:
+            self._cleared.add(folder)
+            temporary.clear_leftovers(folder)
 
 
 @contextmanager

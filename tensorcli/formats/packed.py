@@ -5,11 +5,12 @@ from math import lcm
 
 import numpy as np
 
+from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import PACKED_BITS, DType
 from tensorcli.core.files import File
 from tensorcli.core.raw import contiguous_runs, dense_strides
 from tensorcli.core.regions import Region, Shape, flat_start, shape_of
-from tensorcli.core.tensor import Array, Sink, Tensor
+from tensorcli.core.tensor import Sink, Tensor
 
 
 def bits_of(dtype: DType) -> int:

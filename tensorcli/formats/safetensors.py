@@ -8,16 +8,17 @@ from math import prod
 from typing import Any
 
 from tensorcli.core import dtypes
+from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType, NoTensor
 from tensorcli.core.errors import Error, size_text
 from tensorcli.core.files import File
 from tensorcli.core.raw import Raw, RawFile
 from tensorcli.core.regions import Region, Shape, checked_shape
-from tensorcli.core.tensor import Array, Sink, Tensor
+from tensorcli.core.tensor import Sink, Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats.base import Reader, ReadOptions, Writer
 from tensorcli.formats.packed import Packed, PackedSink, bits_of
-from tensorcli.formats.registry import is_safetensors
+from tensorcli.formats.registry import SAFETENSORS_MAGIC
 
 MOST_HEADER_BYTES = 100_000_000
 METADATA = "__metadata__"
@@ -110,6 +111,10 @@ class SafetensorsWriter(Writer):
         self._offsets: dict[str, int] | None = None
         self._lock = threading.Lock()
 
+    @classmethod
+    def needs_order(cls, is_stream: bool, compress: bool, dtype: DType) -> bool:
+        return bits_of(dtype) < 8
+
     def dense(self, name: str, shape: Shape, dtype: DType) -> Sink:
         if dtype.name not in CODES:
             raise Error(f"safetensors has no {dtype}; cast it with --dtype")
@@ -143,7 +148,7 @@ class SafetensorsWriter(Writer):
 
     @classmethod
     def clashes(cls, old: File, names: list[str]) -> list[str] | None:
-        if not is_safetensors(os.pread(old.fd, 16, 0)):
+        if os.pread(old.fd, len(SAFETENSORS_MAGIC), 4) != SAFETENSORS_MAGIC:
             return None
         entries = Header(old).entries
         return [name for name in names if name in entries]

@@ -5,11 +5,13 @@ from math import prod
 
 import numpy as np
 
+from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import INT64
 from tensorcli.core.errors import Error, about
 from tensorcli.core.regions import Shape, checked_shape, whole
 from tensorcli.core.sparse import Csr, Member, Scattered, make_random_access
-from tensorcli.core.tensor import Array, Tensor
+from tensorcli.core.tensor import Tensor
+from tensorcli.core.workspace import Workspace
 
 
 def shape_from(name: str, lengths: Array) -> Shape:
@@ -57,7 +59,8 @@ class ByColumns(Scattered):
         super().__init__(transposed.name, shape, transposed.dtype, transposed.stored)
         self.transposed: Csr = transposed
 
-    def pieces(self, entries: int) -> Iterator[tuple[Array, Array]]:
+    def pieces(self, workspace: Workspace) -> Iterator[tuple[Array, Array]]:
+        entries = workspace.budget.task_entries
         for span in self.transposed.spans(range(self.shape[-1]), entries):
             piece = self.transposed.entries(span)
             yield piece.cols.astype(INT64) * self.shape[-1] + piece.each_row(piece.rows), piece.values
@@ -88,7 +91,8 @@ class Triplets(Scattered):
         for member in self._coordinates:
             member.require_vector(integers=True, length=self.stored)
 
-    def pieces(self, entries: int) -> Iterator[tuple[Array, Array]]:
+    def pieces(self, workspace: Workspace) -> Iterator[tuple[Array, Array]]:
+        entries = workspace.budget.task_entries
         make_random_access(self._members)
         for start in range(0, self.stored, entries):
             stop = min(self.stored, start + entries)
@@ -109,7 +113,8 @@ class Diagonals(Scattered):
         offsets.require_vector(integers=True, length=values.tensor.shape[0])
         self._offsets, self._values = offsets, values
 
-    def pieces(self, entries: int) -> Iterator[tuple[Array, Array]]:
+    def pieces(self, workspace: Workspace) -> Iterator[tuple[Array, Array]]:
+        entries = workspace.budget.task_entries
         make_random_access([self._offsets, self._values])
         (height, width), values = self.shape, self._values.tensor
         for row, offset in enumerate(self._offsets.read(0, values.shape[0]).tolist()):
@@ -132,7 +137,8 @@ class Tiles(Scattered):
         self._grid = Csr(name, (shape[0] // tile[0], shape[1] // tile[1]), pointers, cols, cols)
         self._cols, self._values, self._tile = cols, values, tile
 
-    def pieces(self, entries: int) -> Iterator[tuple[Array, Array]]:
+    def pieces(self, workspace: Workspace) -> Iterator[tuple[Array, Array]]:
+        entries = workspace.budget.task_entries
         make_random_access([self._values])
         (height, width), grid = self._tile, self._grid
         within = np.arange(height)[:, None] * self.shape[1] + np.arange(width)

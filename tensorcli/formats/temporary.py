@@ -31,7 +31,7 @@ def create_temporary(path: str, target: str, name: str) -> File:
 
 @contextmanager
 def folder_in(parent: str) -> Iterator[str]:
-    """A private folder that is removed with all it holds: at the end or, after a kill, by a later sweep."""
+    """A private folder that is removed with all it holds: at the end or, after a kill, by a later command."""
     path = os.path.join(parent, temporary_name())
     try:
         os.mkdir(path, 0o700)
@@ -64,7 +64,7 @@ def is_locked(file: File) -> bool:
     return False
 
 
-def sweep(folder: str) -> None:
+def clear_leftovers(folder: str) -> None:
     """Remove what killed runs left."""
     with suppress(OSError):
         for name in filter(LEFTOVER.fullmatch, os.listdir(folder)):

@@ -1,1 +1,1 @@
-"""Functions from blocks to blocks. Each takes an array namespace and knows nothing of files or threads."""
+"""Functions from blocks to blocks that several operations share. Each takes an array namespace."""

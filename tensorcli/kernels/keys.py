@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 
 from tensorcli.core import dtypes
+from tensorcli.core.arrays import Array, Namespace
 from tensorcli.core.dtypes import DType
-from tensorcli.core.tensor import Array, Namespace
 
 
 @cache

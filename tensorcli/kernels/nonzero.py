@@ -2,9 +2,8 @@
 
 import numpy as np
 
+from tensorcli.core.arrays import Array, Namespace
 from tensorcli.core.layout import row_major
-from tensorcli.core.regions import Shape
-from tensorcli.core.tensor import Array, Namespace
 
 # From this length on, a lane repays a call of its own to `count_nonzero`, which is four times as fast as a sum.
 COUNTED_LANE = 1 << 14
@@ -44,13 +43,11 @@ def picked(xp: Namespace, block: Array, positions: Array) -> Array:
     return xp.take(row_major(xp, block).reshape(-1), positions, mode="wrap")
 
 
-def coordinates(xp: Namespace, positions: Array, *, shape: Shape, length: int) -> tuple[Array]:
-    """A column of row-major positions in `shape`, as rows of coordinates."""
-    rest = positions[:, 0]
-    rows = xp.empty((len(rest), length), xp.int64)
-    for axis in range(length - 1, 0, -1):
-        outer = rest // shape[axis]  # dividing by a scalar is vectorised; the remainder is not
-        xp.subtract(rest, outer * shape[axis], out=rows[:, axis])
-        rest = outer
-    rows[:, 0] = rest
-    return (rows,)
+def gather(xp: Namespace, lanes: Array, order: Array) -> Array:
+    """`take_along_axis` on rows, for indices known to be in range."""
+    return picked(xp, lanes, flat_places(xp, order, lanes.shape[1]))
+
+
+def flat_places(xp: Namespace, order: Array, length: int) -> Array:
+    """Indices within rows of `length`, as positions in all the rows."""
+    return order if len(order) == 1 else order + xp.arange(0, len(order) * length, length)[:, None]

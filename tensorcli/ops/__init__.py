@@ -1,1 +1,1 @@
-"""The operations, as plain functions of values. They never see a path, a format or an option parser."""
+"""The operations, each with its types, kernels, lowering and sparse rule. They never see a path or a format."""

@@ -2,29 +2,31 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from math import hypot
+from itertools import batched
+from math import hypot, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorcli.core import dtypes
+from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import FLOAT32, INT64, DType
 from tensorcli.core.regions import Grid, Region, Shape, as_index, grown, whole
-from tensorcli.core.tensor import Array
-from tensorcli.core.workspace import Spool
-from tensorcli.expr import missing
-from tensorcli.expr.arithmetic import logical_not
-from tensorcli.expr.reductions import count_nonzero, extremum
-from tensorcli.expr.shaping import sliced
-from tensorcli.expr.value import Value, typed
-from tensorcli.kernels import differences
+from tensorcli.core.sparse import Scattered
+from tensorcli.core.tensor import Tensor
+from tensorcli.core.workspace import Spool, Workspace
+from tensorcli.ir.entries import StoredEntries, flat_entries
+from tensorcli.ir.graph import Node, Source
+from tensorcli.ir.jobs import Blocks, Compute, Job, OnBlocks, OnEntries, SparseOrNot, Work
+from tensorcli.ir.later import Eventually, Later
+from tensorcli.ir.operation import Planning
+from tensorcli.ir.value import Value, typed
 from tensorcli.kernels.elementwise import cast
-from tensorcli.kernels.reducers import Extremum
-from tensorcli.plan import sparse
-from tensorcli.plan.graph import Node, Source
-from tensorcli.plan.needs import Demands
-from tensorcli.plan.planner import Planner
-from tensorcli.plan.sweep import Blocks, Visit
+from tensorcli.ops import differences, shaping
+from tensorcli.ops.argmax import Extremum, extremum
+from tensorcli.ops.elementwise import missing
+from tensorcli.ops.elementwise.arithmetic import logical_not
+from tensorcli.ops.reduce.functions import count_nonzero
 
 
 class Failures(NamedTuple):
@@ -60,41 +62,72 @@ class Summary(NamedTuple):
     relative: Peak = Peak()
 
 
-def check(planner: Planner, condition: Value) -> Failures:
+def failures_of(condition: Value) -> Eventually[Failures]:
     if not (size := condition.node.size):
         return Failures(0, 0, None)
+
+    def failures(found: list[Array]) -> Failures:
+        return Failures(int(found[0]), size, _coordinates(found[1], condition.shape) if found[0] else None)
+
     failed = logical_not(missing.condition(condition))
-    count, first = planner.compute([count_nonzero(failed).checked(), extremum(True, False, failed)[0].checked()])
-    return Failures(int(count), size, _coordinates(first, condition.shape) if count else None)
+    nodes = count_nonzero(failed).checked(), extremum(True, False, failed)[0].checked()
+    return Later(failures, Compute("to count the elements that fail", nodes))
 
 
-def diff(planner: Planner, a: Value, b: Value, rtol: float, atol: float) -> Difference:
+def difference_of(a: Value, b: Value, rtol: float, atol: float) -> Later[Difference]:
     """`a` and `b` have one shape. The relative tolerance is relative to `b`, as in `np.allclose`."""
-    a, b = (missing.with_nan(value).settled() for value in (a, b))  # so a file agrees with its copy in any format
-    shape, size, positions = a.shape, a.node.size, None
-    planner.spool_streams([a.node, b.node])  # the worst elements are read again, to be shown
-    forms = [form for value in (a, b) if (form := sparse.form_of(planner, [value.node]))]
-    if len(forms) == 2 and not any(form.fills[0] for form in forms):
-        (positions, a), (_, b) = _on_both_patterns(planner, forms, 0), _on_both_patterns(planner, forms, 1)
-    if not a.node.size:
-        return Difference(Failures(0, size, None))
-    dtype = np.result_type(*(dtypes.widened(value.dtype) for value in (a, b)), FLOAT32)
-    elements = planner.workspace.block_bytes // 4 // dtype.itemsize
-    visit = Visit(partial(_compare_blocks, a.shape, elements, dtype, rtol, atol))
-    summary = _combined(planner.sweep([a.node, b.node], visit, Demands()))
+    shape = a.shape
 
-    def found(peak: Peak) -> tuple[Shape, Any, Any]:
-        own = _coordinates(-peak.earliness, a.shape)
-        x, y, *flat = planner.compute([sliced(value, own).node for value in (a, b, positions) if value])
-        return _coordinates(flat[0], shape) if flat else own, x[()], y[()]
+    def compared(*nodes: Node) -> Eventually[Difference]:
+        """The two sides and, if they are lists of entries, their positions."""
+        if not nodes[0].size:
+            return Difference(Failures(0, prod(shape), None))
+        return Later(_with_examples, shape, nodes, Compare(nodes[0], nodes[1], rtol, atol))
 
+    def chosen(x: Node, y: Node, *entries: StoredEntries | None) -> Eventually[Difference]:
+        if not all(entries):
+            return compared(x, y)
+        sides = [ListEntries(Source(_OnBothPatterns([*filter(None, entries)], which))) for which in (0, 1)]
+        return Later(lambda first, second: compared(first[1], second[1], first[0]), *sides)
+
+    x, y = (missing.with_nan(value).checked() for value in (a, b))  # so that a file agrees with its copy in any format
+    return Later(chosen, x, y, SparseOrNot(x), SparseOrNot(y))
+
+
+class Compare(Job[Summary]):
+    reason, decides = "to compare the elements", "where they differ most, if they do"
+
+    def __init__(self, a: Node, b: Node, rtol: float, atol: float) -> None:
+        super().__init__(a, b)
+        self._tolerances = rtol, atol
+
+    def on_blocks(self, plan: Planning) -> Work:
+        dtype = np.result_type(*(dtypes.widened(node.dtype) for node in self.nodes), FLOAT32)
+        elements = plan.budget.block_bytes // 4 // dtype.itemsize
+        visit = partial(_compare_blocks, self.nodes[0].shape, elements, dtype, *self._tolerances)
+        return OnBlocks(visit, lambda summaries, _: _combined(summaries))
+
+
+def _with_examples(shape: Shape, nodes: Sequence[Node], summary: Summary) -> Eventually[Difference]:
+    """The elements worth showing are read again."""
     if not summary.absolute.error:
-        return Difference(Failures(0, size, None))
-    worst, worst_relative = found(summary.absolute), found(summary.relative)
-    failures = Failures(summary.failed, size, found(summary.first)[0] if summary.failed else None)
-    return Difference(
-        failures, Extreme(_error(*worst[1:]), *worst), Extreme(_relative(*worst_relative[1:]), *worst_relative)
-    )
+        return Difference(Failures(0, prod(shape), None))
+    places = [
+        _coordinates(-peak.earliness, nodes[0].shape) for peak in (summary.absolute, summary.relative, summary.first)
+    ]
+
+    def difference(arrays: list[Array]) -> Difference:
+        worst, worst_relative, first = (
+            (_coordinates(flat[0], shape) if flat else place, x[()], y[()])
+            for place, (x, y, *flat) in zip(places, batched(arrays, len(nodes), strict=True), strict=True)
+        )
+        failures = Failures(summary.failed, prod(shape), first[0] if summary.failed else None)
+        return Difference(
+            failures, Extreme(_error(*worst[1:]), *worst), Extreme(_relative(*worst_relative[1:]), *worst_relative)
+        )
+
+    elements = [shaping.sliced(typed(node), place).node for place in places for node in nodes]
+    return Later(difference, Compute("to fetch the elements that differ most", elements))
 
 
 def _compare_blocks(shape: Shape, elements: int, dtype: DType, rtol: float, atol: float, blocks: Blocks) -> Summary:
@@ -162,19 +195,36 @@ def _relative(a: Any, b: Any) -> float:
     return error / _magnitude(b.item()) if b and error < np.inf else np.inf
 
 
-def _on_both_patterns(planner: Planner, forms: Sequence[sparse.Form], which: int) -> tuple[Value, Value]:
-    """The positions that either sparse tensor stores, and one tensor's values there."""
-    dtype, shape = forms[which].fills[0].dtype, forms[which].functions.base.shape
+class _OnBothPatterns(Scattered):
+    """One of two sparse tensors, with a zero stored wherever only the other has an entry."""
 
-    def pieces() -> Iterator[tuple[Array, Array]]:
-        for index, form in enumerate(forms):
-            for positions, values in sparse.flat_entries(form):
-                yield positions, values if index == which else np.zeros(len(values), dtype)
+    def __init__(self, entries: Sequence[StoredEntries], which: int) -> None:
+        own = entries[which]
+        super().__init__(
+            own.tensor.name, own.functions.shape, own.fills[0].dtype, sum(it.tensor.stored for it in entries)
+        )
+        self._entries, self._which = entries, which
 
-    union: Node = Source(sparse.ordered(planner, forms[which].stored.name, shape, dtype, pieces()))
-    spools = Spool(planner.workspace, INT64), Spool(planner.workspace, dtype)
-    form = sparse.form_of(planner, [union])
-    for piece in sparse.flat_entries(form) if form else ():
-        for spool, part in zip(spools, piece, strict=True):
-            spool.append(part)
-    return typed(Source(spools[0].tensor())), typed(Source(spools[1].tensor()))
+    def parts(self) -> Iterable[Tensor]:
+        return (stored.tensor for stored in self._entries)
+
+    def pieces(self, workspace: Workspace) -> Iterator[tuple[Array, Array]]:
+        for index, stored in enumerate(self._entries):
+            for positions, values in stored.flat(workspace):
+                yield positions, values if index == self._which else np.zeros(len(values), self.dtype)
+
+
+class ListEntries(Job[list[Node]]):
+    """The positions and the values of a sparse node's entries."""
+
+    reason, decides, takes_entries = "to list the entries", "how many there are", True
+
+    def on_entries(self, plan: Planning, stored: StoredEntries) -> Work:
+        return OnEntries(partial(flat_entries, self.nodes[0].shape[-1]), self._gather)
+
+    def _gather(self, pieces: Iterator[tuple[Array, Array]], workspace: Workspace) -> list[Node]:
+        spools = Spool(workspace, INT64), Spool(workspace, self.nodes[0].dtype)
+        for piece in pieces:
+            for spool, part in zip(spools, piece, strict=True):
+                spool.append(part)
+        return [Source(spool.tensor()) for spool in spools]

@@ -1,21 +1,53 @@
 """Join tensors along an axis, or along a new one."""
 
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from math import prod
+from typing import Any
 
 import numpy as np
 
 from tensorcli.core import dtypes
-from tensorcli.core.errors import Error
-from tensorcli.core.regions import checked_axis, replaced
-from tensorcli.expr import missing
-from tensorcli.expr.casts import astype
-from tensorcli.expr.shaping import expand_dims
-from tensorcli.expr.value import Value, typed
-from tensorcli.plan.join import join
-from tensorcli.plan.planner import Planner
+from tensorcli.core.arrays import Array
+from tensorcli.core.device import CPU
+from tensorcli.core.errors import Error, Misfit
+from tensorcli.core.regions import Region, Shape, checked_axis, checked_shape, overlap, replaced, shape_of
+from tensorcli.core.sparse import Scattered
+from tensorcli.core.tensor import Tensor
+from tensorcli.core.workspace import Workspace
+from tensorcli.ir import graph
+from tensorcli.ir.entries import StoredEntries
+from tensorcli.ir.graph import Node, Source
+from tensorcli.ir.needs import longest
+from tensorcli.ir.operation import Operation, Planning
+from tensorcli.ir.sparsity import is_sparse
+from tensorcli.ir.value import Value, as_result, describe, typed
+from tensorcli.ops import shaping
+from tensorcli.ops.arguments import as_integer
+from tensorcli.ops.elementwise import missing
+from tensorcli.ops.elementwise.casts import astype
+from tensorcli.ops.shaping import expand_dims
 
 
-def concat(planner: Planner, named: Sequence[tuple[str, Value]], axis: int, stack: bool) -> Value:
+def concatenate(arrays: Any, /, axis: Any = 0) -> Value:
+    return _of_list(arrays, axis, stack=False)
+
+
+def stack(arrays: Any, /, axis: Any = 0) -> Value:
+    return _of_list(arrays, axis, stack=True)
+
+
+def _of_list(arrays: Any, axis: Any, stack: bool) -> Value:
+    if not isinstance(arrays, tuple) or not arrays:
+        raise Error(f"expected a list of tensors, not {describe(arrays)}")
+    named = [(f"tensor {place}", as_result(array)) for place, array in enumerate(arrays)]
+    if axis is None and not stack:
+        named, axis = [(name, shaping.ravel(value)) for name, value in named], 0
+    return join_named(named, as_integer(axis, "axis"), stack)
+
+
+def join_named(named: Sequence[tuple[str, Value]], axis: int, stack: bool) -> Value:
     """Dtypes combine as in NumPy, but a value that the common one cannot hold is an error."""
     first_name, first = named[0]
     if not first.shape and not stack:
@@ -25,7 +57,7 @@ def concat(planner: Planner, named: Sequence[tuple[str, Value]], axis: int, stac
     for name, value in named:
         if replaced(value.shape, free, 0) != replaced(first.shape, free, 0):
             rule = "--stack needs one shape" if stack else f"they may differ only along axis {axis}"
-            raise Error(f"{name} has shape {value.shape} and {first_name} has {first.shape}; {rule}")
+            raise Misfit(f"{name} has shape {value.shape} and {first_name} has {first.shape}; {rule}")
     types = {value.dtype for _, value in named}
     if len(types) > 1:
         types = {dtypes.widened(dtype) if dtypes.is_ml(dtype) else dtype for dtype in types}
@@ -34,6 +66,66 @@ def concat(planner: Planner, named: Sequence[tuple[str, Value]], axis: int, stac
         dtype = dtypes.INT64
     parts = [(name, astype(expand_dims(value, axis) if stack else value, dtype)) for name, value in named]
     if not any(part.missing for _, part in parts):
-        return typed(join(planner, [part.checked(f" of {name}") for name, part in parts], axis))
-    joined = join(planner, [missing.with_gaps(part).checked(f" of {name}") for name, part in parts], axis)
-    return missing.from_gaps(typed(joined), typed(parts[0][1].node))
+        return typed(joined([part.checked(f" of {name}") for name, part in parts], axis))
+    together = joined([missing.with_gaps(part).checked(f" of {name}") for name, part in parts], axis)
+    return missing.from_gaps(typed(together), typed(parts[0][1].node))
+
+
+def joined(nodes: Sequence[Node], axis: int) -> Node:
+    """The nodes have one dtype, and one shape but for `axis`. If all are sparse, so is the result."""
+    shape = checked_shape(replaced(nodes[0].shape, [axis], sum(node.shape[axis] for node in nodes)))
+    parts = tuple(node for node in nodes if node.size)
+    return Join(parts, shape, axis).parts[0] if parts else graph.zeros(shape, nodes[0].dtype)
+
+
+class Join(Operation):
+    reads_entries = True
+
+    def __init__(self, args: tuple[Node, ...], shape: Shape, axis: int) -> None:
+        super().__init__(args, shape, (args[0].dtype,), (axis,))
+        self.holds_entries = all(map(is_sparse, args))
+
+    def lower(self, plan: Planning) -> list[Node]:
+        entries = [stored for arg in self.args if (stored := plan.entries([arg])) and stored.keeps_zeros]
+        return [Source(JoinedEntries(self, entries) if len(entries) == len(self.args) else Joined(self, plan))]
+
+
+class Joined(Tensor):
+    def __init__(self, join: Join, plan: Planning) -> None:
+        self.shape, self.dtype, (self._axis,), nodes = join.shape, join.dtype, join.axes, join.args
+        self._edges = list(accumulate((node.shape[self._axis] for node in nodes), initial=0))
+        self._schedules, all_needs = [*map(plan.evaluator, nodes)], [*map(plan.needs, nodes)]
+        if any(needs.chunk_weight for needs in all_needs):
+            self.chunks = longest(needs.chunk for needs in all_needs)
+        run, own = all_needs[0].run, nodes[0].shape
+        self.order = tuple(sorted(range(len(own)), key=lambda at: 0 if run[at] == 1 else 1 + (run[at] == own[at])))
+
+    def parts(self) -> Iterable[Tensor]:
+        return (tensor for schedule in self._schedules for tensor, _ in schedule.reads.values())
+
+    def read(self, region: Region) -> Array:
+        axis, edges, positions = self._axis, self._edges, region[self._axis]
+        pieces = []
+        for index in range(bisect_right(edges, positions[0]) - 1, bisect_left(edges, positions[-1] + 1)):
+            _, inside = overlap(positions, edges[index], edges[index + 1])
+            own = (*region[:axis], range(edges[index + 1] - edges[index])[inside], *region[axis + 1 :])
+            if prod(shape_of(own)):
+                pieces += self._schedules[index].run(CPU, own, own, {})
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis)
+
+
+class JoinedEntries(Scattered):
+    def __init__(self, join: Join, entries: Sequence[StoredEntries]) -> None:
+        super().__init__("the result", join.shape, join.dtype, sum(stored.tensor.stored for stored in entries))
+        self._entries, (self._axis,), self.label = entries, join.axes, ""
+
+    def parts(self) -> Iterable[Tensor]:
+        return (stored.tensor for stored in self._entries)
+
+    def pieces(self, workspace: Workspace) -> Iterator[tuple[Array, Array]]:
+        joint, offset = prod(self.shape[self._axis :]), 0
+        for stored in self._entries:
+            own = prod(stored.functions.shape[self._axis :])
+            for positions, values in stored.flat(workspace):
+                yield positions + positions // own * (joint - own) + offset, values
+            offset += own

@@ -1,18 +1,20 @@
 """Shrink a matrix for plotting. Each cell keeps its extremes and whether it held NaN, so that no outlier is lost."""
 
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
+from tensorcli.core.arrays import Array
 from tensorcli.core.regions import Shape
-from tensorcli.core.tensor import Array
+from tensorcli.core.workspace import Workspace
+from tensorcli.ir.entries import StoredEntries, flat_entries
+from tensorcli.ir.graph import Node
+from tensorcli.ir.jobs import Blocks, Job, OnBlocks, OnEntries, Work
+from tensorcli.ir.operation import Planning
 from tensorcli.kernels.elementwise import widen
-from tensorcli.plan import sparse
-from tensorcli.plan.graph import Node
-from tensorcli.plan.needs import Demands
-from tensorcli.plan.planner import Planner
-from tensorcli.plan.sweep import Blocks, Visit
 
 
 class Overview(NamedTuple):
@@ -31,21 +33,31 @@ class Overview(NamedTuple):
         return np.where(self.high - typical >= typical - self.low, self.high, self.low)
 
 
-def overview(planner: Planner, matrix: Node, most: Shape) -> Overview:
-    """At `most` so many cells along each of the two axes."""
-    cells = tuple(map(min, matrix.shape, most, strict=True))
-    edges = [
-        np.array([-(-length * cell // n) for cell in range(n + 1)])
-        for length, n in zip(matrix.shape, cells, strict=True)
-    ]
-    result = Overview(np.full(cells, np.nan), np.full(cells, np.nan), np.zeros(cells, bool))
-    if form := sparse.form_of(planner, [matrix]):
-        _from_entries(form, edges, result)
-        return result
-    for task in planner.sweep([matrix], Visit(partial(_shrink, edges)), Demands()):
-        for place, part in task:
-            result.absorb(place, part)
-    return result
+class Shrink(Job[Overview]):
+    reason, takes_entries = "to find the extremes of each cell of the picture", True
+
+    def __init__(self, matrix: Node, most: Shape) -> None:
+        """At `most` so many cells along each of the two axes."""
+        super().__init__(matrix)
+        self._cells = tuple(map(min, matrix.shape, most, strict=True))
+        pairs = zip(matrix.shape, self._cells, strict=True)
+        self._edges = [np.array([-(-length * cell // n) for cell in range(n + 1)]) for length, n in pairs]
+
+    def on_blocks(self, plan: Planning) -> Work:
+        def absorb(tasks: Iterator[list[tuple[tuple[slice, ...], Overview]]], workspace: Workspace) -> Overview:
+            result = self._blank()
+            for place, part in chain.from_iterable(tasks):
+                result.absorb(place, part)
+            return result
+
+        return OnBlocks(partial(_shrink, self._edges), absorb)
+
+    def on_entries(self, plan: Planning, stored: StoredEntries) -> Work:
+        visit = partial(flat_entries, self.nodes[0].shape[-1])
+        return OnEntries(visit, lambda pieces, _: _from_entries(pieces, stored.fills[0], self._edges, self._blank()))
+
+    def _blank(self) -> Overview:
+        return Overview(np.full(self._cells, np.nan), np.full(self._cells, np.nan), np.zeros(self._cells, bool))
 
 
 def _finite_and_bad(block: Array) -> tuple[Array, Array]:
@@ -78,9 +90,9 @@ def _reduce_cells(merge: np.ufunc, block: Array, starts: Array, axis: int) -> Ar
     return np.stack([merge.reduce(part, axis) for part in np.split(block, starts[1:], axis)], axis)
 
 
-def _from_entries(form: sparse.Form, edges: list[Array], result: Overview) -> None:
+def _from_entries(pieces: Iterable[tuple[Array, Array]], fill: Array, edges: list[Array], result: Overview) -> Overview:
     stored = np.zeros(result.bad.shape)
-    for positions, values in sparse.flat_entries(form):
+    for positions, values in pieces:
         at = tuple(
             np.searchsorted(own, along, side="right") - 1
             for own, along in zip(edges, divmod(positions, edges[1][-1]), strict=True)
@@ -91,6 +103,7 @@ def _from_entries(form: sparse.Form, edges: list[Array], result: Overview) -> No
         np.fmax.at(result.high, at, finite.astype(float))
         np.logical_or.at(result.bad, at, bad)
     has_gap = stored < np.outer(*map(np.diff, edges))
-    fill, bad = _finite_and_bad(form.fills[0])
+    fill, bad = _finite_and_bad(fill)
     fills = np.where(has_gap, fill, np.nan)
     result.absorb((slice(None),), Overview(fills, fills, has_gap & bad))
+    return result

@@ -1,5 +1,6 @@
 """The figures of `info --stats`, and histograms."""
 
+from collections.abc import Iterator
 from functools import partial
 from math import inf, nan
 from typing import Any, NamedTuple
@@ -7,18 +8,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorcli.core import dtypes
-from tensorcli.core.sparse import Entries
-from tensorcli.core.tensor import Array
-from tensorcli.expr import composite, missing, reductions
-from tensorcli.expr.arithmetic import apply, compare, floating, where
-from tensorcli.expr.value import Value, as_result, typed
+from tensorcli.core.arrays import Array
+from tensorcli.core.budget import Budget
+from tensorcli.core.entries import Entries
+from tensorcli.core.workspace import Workspace
+from tensorcli.ir import graph
+from tensorcli.ir.entries import StoredEntries
+from tensorcli.ir.graph import Node
+from tensorcli.ir.jobs import Blocks, Compute, Job, OnBlocks, OnEntries, Work
+from tensorcli.ir.later import Eventually, Later
+from tensorcli.ir.operation import Planning
+from tensorcli.ir.sparsity import is_sparse
+from tensorcli.ir.value import Value, as_result, typed
 from tensorcli.kernels.elementwise import widen
-from tensorcli.kernels.reducers import Moments
-from tensorcli.plan import counting, graph, sparse
-from tensorcli.plan.graph import Reduce
-from tensorcli.plan.needs import Demands
-from tensorcli.plan.planner import Planner
-from tensorcli.plan.sweep import Blocks, Visit
+from tensorcli.ops.census import Census
+from tensorcli.ops.elementwise import composite, missing
+from tensorcli.ops.elementwise.arithmetic import apply, compare, floating, where
+from tensorcli.ops.reduce.functions import count_nonzero, extreme
+from tensorcli.ops.reduce.reducers import Moments
+from tensorcli.ops.reduce.sparse import Reduction
 
 # Up to so many, a vectorised comparison for each is faster than `bincount`.
 FEW_BINS = 24
@@ -47,40 +55,46 @@ class Statistics(NamedTuple):
     missing: int = 0
 
 
-def statistics(planner: Planner, value: Value, bins: int) -> Statistics:
+def statistics(value: Value, bins: int, budget: Budget) -> Eventually[Statistics]:
     if not (size := value.node.size):
         return Statistics(None, None, nan, nan, 0, 0, 0, None)
-    is_large = size * value.dtype.itemsize > planner.workspace.block_bytes
-    if value.dtype.itemsize <= 2 and is_large and not graph.is_sparse(value.node) and not value.missing:
-        return _from_census(*counting.census(planner, value.checked()), bins)
-    planner.spool_streams([value.node])  # the histogram takes a second pass
-    planner.keep_decoded([value.node], [value.node])
-    gaps = reductions.count_nonzero(missing.is_missing(value)) if value.missing else as_result(0)
+    is_large = size * value.dtype.itemsize > budget.block_bytes
+    if value.dtype.itemsize <= 2 and is_large and not is_sparse(value.node) and not value.missing:
+        return Later(lambda census: _from_census(census[0], census[1], bins), Census(value.checked()))
+    gaps = count_nonzero(missing.is_missing(value)) if value.missing else as_result(0)
     value = missing.with_nan(floating(value)) if value.missing else value
     x = typed(graph.cast(value.checked(), dtypes.widened(value.dtype)))
     x = composite.absolute(x) if x.dtype.kind == "c" else x
     finite = x if x.is_integer else where(apply("isfinite", None, x), x, nan)
     counted = [x] if x.is_integer else [x, compare("equal", x, -inf), compare("equal", x, inf)]
-    figures = [
-        gaps,
-        *(reductions.extreme(name, True, finite) for name in ("min", "max")),
-        *map(reductions.count_nonzero, counted),
-    ]
-    moments = Reduce(Moments(skip_nan=not x.is_integer), finite.node, tuple(range(len(x.shape)))).parts
-    results = planner.compute([*(graph.reshape(part, ()) for part in moments), *(figure.node for figure in figures)])
+    figures = [gaps, *(extreme(name, True, finite) for name in ("min", "max")), *map(count_nonzero, counted)]
+    moments = Reduction(Moments(skip_nan=not x.is_integer), finite.node, tuple(range(len(x.shape)))).parts
+    nodes = [*(graph.reshape(part, ()) for part in moments), *(figure.node for figure in figures)]
+    first = Compute(
+        "to find the range, the mean and the counts", nodes, "that range, over which a histogram is counted"
+    )
+    return Later(_with_histogram, finite.node, bins, first)
+
+
+def _with_histogram(finite: Node, bins: int, results: list[Array]) -> Eventually[Statistics]:
     count, mean, squares, absent, low, high, nonzero, *infinities = (result[()] for result in results)
     falling, rising = map(int, infinities or (0, 0))
     ends = [*[-inf] * bool(falling), *[low, high] * bool(count), *[inf] * bool(rising)] or [None]
-    return Statistics(
+    figures = Statistics(
         ends[0],
         ends[-1],
         float(mean) if count else nan,
         float(np.sqrt(squares / count)),
-        size - int(nonzero),
-        size - int(count) - falling - rising - int(absent) if not x.is_integer else 0,
+        finite.size - int(nonzero),
+        finite.size - int(count) - falling - rising - int(absent) if infinities else 0,
         falling + rising,
-        _histogram(planner, finite, _empty_histogram(low, high, bins)) if count else None,
+        None,
         int(absent),
+    )
+    if not count:
+        return figures
+    return Later(
+        lambda histogram: figures._replace(histogram=histogram), CountBins(finite, _empty_histogram(low, high, bins))
     )
 
 
@@ -110,16 +124,25 @@ def _empty_histogram(low: Any, high: Any, bins: int) -> Histogram:
     return Histogram(start, stop, np.zeros(bins, np.intp), of_integers)
 
 
-def _histogram(planner: Planner, finite: Value, empty: Histogram) -> Histogram:
-    count = partial(_count, empty)
-    if form := sparse.form_of(planner, [finite.node]):
-        pieces = list(form.run(partial(_count_entries, count)))
-        counts = sum(counts for counts, _ in pieces)
-        if unstored := finite.node.size - sum(stored for _, stored in pieces):  # else zero may be out of range
-            counts += count(form.fills[0]) * unstored
-    else:
-        counts = sum(planner.sweep([finite.node], Visit(partial(_count_blocks, count)), Demands()))
-    return empty._replace(counts=counts)
+class CountBins(Job[Histogram]):
+    reason, takes_entries = "to count a histogram", True
+
+    def __init__(self, finite: Node, empty: Histogram) -> None:
+        super().__init__(finite)
+        self._empty, self._count = empty, partial(_count, empty)
+
+    def on_blocks(self, plan: Planning) -> Work:
+        return OnBlocks(partial(_count_blocks, self._count), lambda counts, _: self._empty._replace(counts=sum(counts)))
+
+    def on_entries(self, plan: Planning, stored: StoredEntries) -> Work:
+        def total(results: Iterator[tuple[Array, int]], workspace: Workspace) -> Histogram:
+            pieces = list(results)
+            counts = sum(counts for counts, _ in pieces)
+            if unstored := self.nodes[0].size - sum(length for _, length in pieces):  # else zero may be out of range
+                counts += self._count(stored.fills[0]) * unstored
+            return self._empty._replace(counts=counts)
+
+        return OnEntries(partial(_count_entries, self._count), total)
 
 
 def _places(histogram: Histogram, values: Array) -> Array:

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from tensorcli.core import dtypes
+from tensorcli.core.arrays import Array
 from tensorcli.core.regions import Region
-from tensorcli.core.tensor import Array, Sink
+from tensorcli.core.tensor import Sink
 from tensorcli.kernels.elementwise import widen
 
 

@@ -1,1 +1,1 @@
-"""A graph of block operations, and how it becomes the fewest passes."""
+"""A graph and a budget go in, and a plan comes out. Nothing here reads a value, or names an operation."""

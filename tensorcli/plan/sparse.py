@@ -1,198 +1,117 @@
-"""Work on the stored entries alone, where a node is slices and element-wise functions of one sparse tensor."""
+"""Find the way to the stored entries of sparse nodes, so that a job can work on those alone."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from math import prod
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tensorcli.core.dtypes import INT64, DType
-from tensorcli.core.passes import Pass
-from tensorcli.core.regions import Shape, shape_of, whole
-from tensorcli.core.sparse import Coo, Entries, Portion, Sparse, row_interval
-from tensorcli.core.tensor import Array
-from tensorcli.core.workspace import Spool, Workspace
+from tensorcli.core.arrays import Array
+from tensorcli.core.dtypes import INT64
+from tensorcli.core.entries import Entries
+from tensorcli.core.regions import Region, shape_of, whole
+from tensorcli.core.sparse import Scattered, Sparse
+from tensorcli.core.tensor import Tensor
+from tensorcli.core.workspace import Workspace
+from tensorcli.ir import graph
+from tensorcli.ir.entries import Functions, StoredEntries
+from tensorcli.ir.graph import Constant, Map, Node, Source, View, walk
+from tensorcli.ir.jobs import Chore, Directly
+from tensorcli.ir.later import awaited
+from tensorcli.kernels import elementwise
 from tensorcli.kernels.elementwise import ElementError
-from tensorcli.plan import graph
-from tensorcli.plan.graph import Constant, Map, Node, Source, View, walk
-from tensorcli.plan.long_lanes import sort_in_runs
-
-if TYPE_CHECKING:
-    from tensorcli.plan.planner import Planner
-
-# What a task takes for each entry, or empty row: positions, columns and values, a few times over.
-ENTRY_BYTES = 64
+from tensorcli.plan.draft import Draft
+from tensorcli.plan.passes import Passes
 
 
-def task_entries(workspace: Workspace) -> int:
-    return max(1, workspace.tile_bytes // 16)
+def unsettled(draft: Draft, nodes: Sequence[Node]) -> list[tuple[Node, Node]]:
+    """What stands between some ready nodes and their entries, each with what to put in its place."""
+    if not (base := _base(draft, nodes)):
+        return []
+    if scalars := [node for node in _reached(draft, nodes, base) if not _is_settled(draft, node, base)]:
+        copies = [*map(graph.tensor_of, Passes(draft).keep(scalars, "to find the numbers that a sparse tensor meets"))]
+        fetching = Chore[list[Node]]("", "whether its zeros stay zeros", Directly(partial(_constants, copies), copies))
+        return list(zip(scalars, awaited(fetching, scalars), strict=True))
+    if not isinstance(base, View):
+        return []
+    if inner := unsettled(draft, base.args):
+        return inner
+    stored = None if _keeps_order(base) else entries(draft, base.args)
+    return [(base, Source(_Moved(stored.cropped(base), base)))] if stored else []
 
 
-class Functions(NamedTuple):
-    """Element-wise nodes over one base, to be computed on its values alone."""
-
-    base: Node
-    steps: list[tuple[Map, list[Node]]]
-    scalars: dict[Node, Array]
-    results: Sequence[Node]
-
-    def of(self, values: Array) -> list[Array]:
-        blocks = {**self.scalars, self.base: values}
-        for node, args in self.steps:
-            located = {"region": whole(values.shape)} if node.located else {}
-            blocks[node] = node.kernel(np, *(blocks[arg] for arg in args), **dict(node.options), **located)
-        return [blocks[node] for node in self.results]
-
-    def of_entries(self, entries: Entries) -> list[Array]:
-        try:
-            return self.of(entries.values)
-        except ElementError as error:
-            shape = self.base.shape
-            error.position = [
-                int(at) for at in np.unravel_index(entries.positions(shape[-1])[error.position[0]], shape)
-            ]
-            raise
-
-
-class Form(NamedTuple):
-    """How to get the entries of some nodes: read `rows` of `stored`, take them through `steps`, apply `functions`."""
-
-    workspace: Workspace
-    stored: Sparse
-    rows: range
-    steps: tuple[Callable[[Entries], Entries], ...]
-    functions: Functions
-    fills: list[Array]  # each node's value where nothing is stored, as an array of one
-
-    def run[Result](self, visit: Callable[[Entries, list[Array]], Result]) -> Generator[Result]:
-        entries, stored = task_entries(self.workspace), self.stored
-        portions = list(stored.portions(self.rows, entries)) if stored.size else []
-        loads = (max(portion.entries, len(portion.rows) * stored.lists_empty_rows) for portion in portions)
-        task_bytes = ENTRY_BYTES * max(loads, default=0)
-        self.workspace.require(task_bytes, f"one row of {stored.name}")
-        kernel = partial(_visit_portion, stored, self.steps, self.functions, visit)
-        return self.workspace.runner.run(Pass(kernel, portions, len(portions), task_bytes))
-
-
-def _visit_portion[Result](
-    stored: Sparse,
-    steps: Sequence[Callable[[Entries], Entries]],
-    functions: Functions,
-    visit: Callable[[Entries, list[Array]], Result],
-    portion: Portion,
-) -> Result:
-    entries = stored.entries_in(portion)
-    for step in steps:
-        entries = step(entries)
-    return visit(entries, functions.of_entries(entries))
-
-
-def with_values(entries: Entries, blocks: list[Array]) -> Entries:
-    return entries._replace(values=blocks[0])
-
-
-def form_of(planner: Planner, nodes: Sequence[Node]) -> Form | None:
-    """None unless the nodes have one sparse base, and can be computed where it stores nothing."""
-    if not planner.survey(nodes).sparse:
+def entries(draft: Draft, nodes: Sequence[Node]) -> StoredEntries | None:
+    """Of nodes with nothing `unsettled`."""
+    if not (base := _base(draft, nodes)):
         return None
-    bases = planner.prepare(nodes).sparse
-    nodes = [planner.resolve(node) for node in nodes]
-    if len({bases.get(node) for node in nodes}) > 1 or not (base := bases.get(nodes[0])) or not base.size:
-        return None
-    reached = list(
-        walk(nodes, lambda node: planner.args_of(node) if node is not base and bases.get(node) is base else ())
-    )
-    steps = [(node, planner.args_of(node)) for node in reached if isinstance(node, Map) and bases.get(node) is base]
-    scalars = {node: _scalar(planner, node) for node in reached if bases.get(node) is not base}
-    functions = Functions(base, steps, scalars, nodes)
+    functions = Functions(base, [draft.resolve(node) for node in nodes], draft.args_of)
     if isinstance(base, View):
-        if not (inner := form_of(planner, base.args)):
+        if not (inner := entries(draft, base.args)):
             return None
-        form = _viewed(planner, inner, base)
+        stored = inner.cropped(base)
     else:
-        assert isinstance(base, Source) and isinstance(base.tensor, Sparse)
-        form = _whole(planner.workspace, base.tensor, functions)
+        tensor = graph.tensor_of(base)
+        assert isinstance(tensor, Sparse)
+        fill = np.full(1, tensor.fill, tensor.dtype)
+        stored = StoredEntries(tensor, range(prod(tensor.shape[:-1])), (), functions, [fill])
     try:
-        return form._replace(functions=functions, fills=functions.of(form.fills[0]))
+        return stored._replace(functions=functions, fills=functions.of(stored.fills[0]))
     except ElementError:
         return None
 
 
-def _whole(workspace: Workspace, tensor: Sparse, functions: Functions) -> Form:
-    return Form(
-        workspace, tensor, range(prod(tensor.shape[:-1])), (), functions, [np.full(1, tensor.fill, tensor.dtype)]
+def _base(draft: Draft, nodes: Sequence[Node]) -> Node | None:
+    bases = draft.survey(nodes).sparse
+    own = {bases.get(draft.resolve(node)) for node in nodes}
+    return base if len(own) == 1 and (base := own.pop()) and base.size else None
+
+
+def _reached(draft: Draft, nodes: Sequence[Node], base: Node) -> list[Node]:
+    """The functions of the base, and what else they take."""
+    bases = draft.survey(nodes).sparse
+    return list(
+        walk(map(draft.resolve, nodes), lambda it: draft.args_of(it) if it is not base is bases.get(it) else ())
     )
 
 
-def _scalar(planner: Planner, node: Node) -> Array:
-    if isinstance(node, Constant):
-        return node.value
-    planner.spool_streams([node])  # a form may be asked for again, and other scalars may read the same pipe
-    return planner.compute([node])[0].reshape(())
+def _is_settled(draft: Draft, node: Node, base: Node) -> bool:
+    if isinstance(node, Map) and node.kernel is elementwise.broadcast and node.shape != base.shape:
+        (node,) = draft.args_of(node)
+    return isinstance(node, Constant) or node.shape == base.shape
 
 
-def _viewed(planner: Planner, form: Form, view: View) -> Form:
-    """Crop the entries. If the view also changes their order, sort them into a new tensor."""
-    shape, region = view.args[0].shape, tuple(axis if axis.step > 0 else axis[::-1] for axis in view.region)
-    crop = partial(_cropped, form.functions, shape, region)
-    rows = form.rows if form.steps else row_interval(shape, region)
-    form = form._replace(rows=rows, steps=(*form.steps, crop), functions=Functions(view, [], {}, [view]))
+def _constants(tensors: Sequence[Tensor], workspace: Workspace) -> list[Node]:
+    arrays = (tensor.read(whole(tensor.shape)) for tensor in tensors)
+    return [graph.broadcast(graph.constant(array.reshape(()), array.dtype), array.shape) for array in arrays]
+
+
+def _keeps_order(view: View) -> bool:
+    region = view.region
     kept = [axis for axis in view.axes if axis is not None and len(region[axis]) > 1]
-    same_rows = view.shape[-1] == len(region[-1]) and (view.shape[-1] == 1 or view.axes[-1] == len(shape) - 1)
-    if region == view.region and kept == sorted(kept) and same_rows:
-        return form
-    pieces = form.run(partial(_moved, view))
-    tensor = ordered(planner, form.stored.name, view.shape, view.dtype, pieces, form.fills[0][0])
-    planner.replace(view, Source(tensor))
-    return _whole(planner.workspace, tensor, form.functions)
+    same_rows = view.shape[-1] == len(region[-1]) and (view.shape[-1] == 1 or view.axes[-1] == len(region) - 1)
+    return all(axis.step > 0 for axis in region) and kept == sorted(kept) and same_rows
 
 
-def _cropped(functions: Functions, shape: Shape, region: tuple[range, ...], entries: Entries) -> Entries:
-    """Only the entries that are kept may fail, so the functions see the others as little as the user does."""
-    if not functions.steps:
-        return entries.cropped(shape, region, shape_of(region))
-    kept = entries._replace(values=np.arange(len(entries.cols))).cropped(shape, region, shape_of(region))
-    keep = np.zeros(len(entries.cols), bool)
-    keep[kept.values] = True
-    return with_values(kept, functions.of_entries(entries.filtered(keep)))
+class _Moved(Scattered):
+    """The entries of a view that changes their order."""
+
+    def __init__(self, cropped: StoredEntries, view: View) -> None:
+        super().__init__(cropped.tensor.name, view.shape, view.dtype, cropped.tensor.stored)
+        self._cropped, self._region, self._axes, self.fill = cropped, view.region, view.axes, cropped.fills[0][0]
+
+    def parts(self) -> Iterable[Tensor]:
+        return (self._cropped.tensor,)
+
+    def pieces(self, workspace: Workspace) -> Iterator[tuple[Array, Array]]:
+        return workspace.run(self._cropped.visited(workspace.budget, partial(_moved, self._region, self._axes)))
 
 
-def _moved(view: View, entries: Entries, blocks: list[Array]) -> tuple[Array, Array]:
-    shape = shape_of(view.region)
+def _moved(region: Region, axes: Sequence[int | None], entries: Entries, blocks: list[Array]) -> tuple[Array, Array]:
+    shape = shape_of(region)
     coordinates = np.unravel_index(entries.positions(shape[-1]), shape)
     positions = np.zeros(len(entries.cols), INT64)
-    for axis in view.axes:
+    for axis in axes:
         if axis is not None:
-            along = coordinates[axis] if view.region[axis].step > 0 else shape[axis] - 1 - coordinates[axis]
+            along = coordinates[axis] if region[axis].step > 0 else shape[axis] - 1 - coordinates[axis]
             positions = positions * shape[axis] + along
     return positions, blocks[0]
-
-
-def ordered(
-    planner: Planner, name: str, shape: Shape, dtype: DType, pieces: Iterable[tuple[Array, Array]], fill: Array = 0
-) -> Coo:
-    """Sort positions and their values, in scratch if they are many."""
-    spools = Spool(planner.workspace, INT64), Spool(planner.workspace, dtype)
-    last, is_sorted = -1, True
-    for positions, values in pieces:
-        if len(positions):
-            is_sorted, last = (
-                is_sorted and last <= positions[0] and (positions[1:] >= positions[:-1]).all(),
-                positions[-1],
-            )
-            spools[0].append(positions)
-            spools[1].append(values)
-    nodes: list[Node] = [Source(spool.tensor()) for spool in spools]
-    if not is_sorted:
-        nodes = planner.keep(sort_in_runs(planner, nodes[0], nodes[1], descending=False, indices=True))
-    return Coo(name, shape, graph.tensor_of(nodes[0]), graph.tensor_of(nodes[1]), fill)
-
-
-def flat_entries(form: Form) -> Iterator[tuple[Array, Array]]:
-    """The row-major positions and the values of a form's entries."""
-    return form.run(partial(_flat, form.functions.base.shape[-1]))
-
-
-def _flat(width: int, entries: Entries, blocks: list[Array]) -> tuple[Array, Array]:
-    return entries.positions(width), blocks[0]

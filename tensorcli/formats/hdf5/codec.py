@@ -6,8 +6,8 @@ import h5py
 import numpy as np
 from isal import isal_zlib
 
+from tensorcli.core.arrays import Array
 from tensorcli.core.layout import as_bytes, row_major
-from tensorcli.core.tensor import Array
 
 SHUFFLE, DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 PIPELINES = ((), (DEFLATE,), (SHUFFLE, DEFLATE))

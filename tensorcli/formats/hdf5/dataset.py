@@ -10,12 +10,13 @@ import h5py
 import numpy as np
 
 from tensorcli.core import dtypes
+from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import BOOL, DType, NoTensor, NotNumeric
 from tensorcli.core.errors import Error, about, listing
 from tensorcli.core.files import File
 from tensorcli.core.raw import Raw
 from tensorcli.core.regions import Grid, Region, as_index, checked_shape, grown, overlap, shape_of, whole
-from tensorcli.core.tensor import Array, Tensor
+from tensorcli.core.tensor import Tensor
 from tensorcli.formats.hdf5 import codec
 from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, translated
 from tensorcli.formats.hdf5.links import Datasets, own_file

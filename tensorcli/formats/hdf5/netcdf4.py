@@ -5,9 +5,9 @@ from typing import Any
 
 import h5py
 
-from tensorcli.core.tensor import Tensor
+from tensorcli.core.tensor import Padded, Tensor
 from tensorcli.formats import cf
-from tensorcli.formats.adapters import Padded, without
+from tensorcli.formats.adapters import without
 from tensorcli.formats.hdf5.common import attribute
 
 BOOKKEEPING = (

@@ -174,13 +174,13 @@ class Update:
         if chunks and filters in codec.PIPELINES and prod(chunks) * dataset.dtype.itemsize >= SMALL_CHUNK_BYTES:
             grid, nbytes = Grid(whole(values.shape), chunks), prod(chunks) * dataset.dtype.itemsize
             work = Pass(partial(_encoded, values, chunks, dataset.dtype, filters), grid, len(grid), 4 * nbytes)
-            with closing(self._workspace.runner.run(work)) as results:
+            with closing(self._workspace.run(work)) as results:
                 for origin, data in results:
                     dataset.id.write_direct_chunk(origin, data)
             return
         unit = tuple(map(min, chunks or (1,) * new.ndim, new.shape, strict=True))
         elements = min(
-            self._workspace.tile_bytes // new.dtype.itemsize, MOST_CHUNKS * prod(unit) if chunks else new.size
+            self._workspace.budget.tile_bytes // new.dtype.itemsize, MOST_CHUNKS * prod(unit) if chunks else new.size
         )
         for region in Grid(whole(values.shape), grown(unit, values.shape, elements, reversed(range(new.ndim)))):
             dataset[as_index(region)] = values.read(region)

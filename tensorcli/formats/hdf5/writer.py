@@ -10,12 +10,13 @@ from typing import Any
 import h5py
 import numpy as np
 
+from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error, Locked, about, listing
 from tensorcli.core.files import File
 from tensorcli.core.raw import RawFile
 from tensorcli.core.regions import Grid, Region, Shape, overlap, shape_of, slab
-from tensorcli.core.tensor import Array, Sink
+from tensorcli.core.tensor import Sink
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats.base import Writer
 from tensorcli.formats.hdf5 import anndata_rules, codec, compaction, matlab, netcdf4, tenx_rules, update
@@ -38,6 +39,10 @@ class Hdf5Writer(Writer):
         self._sparse: set[str] = set()
         self._held: h5py.File | None = None  # an old file that is to be changed in place
         self._awaited: set[str] = set()  # the members of sparse tensors, until they are started
+
+    @classmethod
+    def needs_order(cls, is_stream: bool, compress: bool, dtype: DType) -> bool:
+        return compress
 
     def dense(self, name: str, shape: Shape, dtype: DType) -> Sink:
         if name in self._awaited:

@@ -3,10 +3,11 @@
 import numpy as np
 
 from tensorcli.core import dtypes
+from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType, NotNumeric
 from tensorcli.core.errors import Error
 from tensorcli.core.regions import Region
-from tensorcli.core.tensor import Array, Tensor
+from tensorcli.core.tensor import Tensor
 from tensorcli.formats.adapters import Converted
 
 CLASSES = {"double": "float64", "single": "float32", "logical": "bool", "sparse": "float64"}

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import FLOAT64, INT64, DType
 from tensorcli.core.files import File
 from tensorcli.core.raw import Raw
 from tensorcli.core.regions import checked_shape
 from tensorcli.core.sparse import Member
-from tensorcli.core.tensor import Array, Tensor
+from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats.adapters import Converted
 from tensorcli.formats.base import Reader, ReadOptions

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from isal import isal_zlib
 
+from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import BOOL, DType, NoTensor
 from tensorcli.core.errors import Error, listing
 from tensorcli.core.files import COPY_BYTES, Bytes, File, Held
 from tensorcli.core.raw import Raw
 from tensorcli.core.regions import Region, Shape, checked_shape
 from tensorcli.core.sparse import Member
-from tensorcli.core.tensor import Array, Tensor
+from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats import sparse_layouts
 from tensorcli.formats.base import Reader, ReadOptions
@@ -174,6 +175,7 @@ class Version5Reader(Reader):
 
     def __init__(self, file: File, workspace: Workspace, options: ReadOptions) -> None:
         super().__init__(file, workspace, options)
+        self._room = workspace.budget.spare_bytes  # for inflated variables
         if not (order := {b"IM": "<", b"MI": ">"}.get(bytes(file.read(HEADER_BYTES - 2, 2)))):
             raise damaged("it gives no byte order")
         variables = map(self._variable, Element(file, order, 0, HEADER_BYTES, file.size).inner())
@@ -223,7 +225,9 @@ class Version5Reader(Reader):
 
     def _inflated(self, element: Element, matrix: Element) -> Element:
         """The `matrix` whose head was seen, in memory or in scratch."""
-        store = Held(bytearray(), self.name) if self.workspace.claim(matrix.stop) else self.workspace.scratch()
+        fits = matrix.stop <= self._room
+        self._room -= matrix.stop * fits
+        store = Held(bytearray(), self.name) if fits else self.workspace.scratch()
         size = 0
         for data in self._inflating(element, COPY_BYTES):
             store.write(data, size)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import FLOAT64, INT64
-from tensorcli.core.tensor import Array
 from tensorcli.formats.text.cells import is_missing
 from tensorcli.formats.text.layout import Layout, Left
 

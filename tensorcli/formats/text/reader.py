@@ -7,11 +7,12 @@ from functools import partial
 
 import numpy as np
 
+from tensorcli.core.arrays import Array
 from tensorcli.core.coding import Coded, is_gap
 from tensorcli.core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 from tensorcli.core.errors import Error, counted, listing
 from tensorcli.core.passes import Pass
-from tensorcli.core.tensor import Array, Tensor
+from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Spool
 from tensorcli.formats import registry
 from tensorcli.formats.adapters import Converted
@@ -97,7 +98,7 @@ class TextReader(Reader):
         with lines.as_text(self.file, size) as text:
             pieces, count = lines.pieces(text, layout.skipped, layout.separator), size // lines.PIECE_CHARACTERS + 1
             work = Pass(partial(rows.parse, layout, floats=floats), pieces, count, 48 << 20, holds_gil=True)
-            with closing(self.workspace.runner.run(work)) as results:
+            with closing(self.workspace.run(work)) as results:
                 for found in results:
                     total.add(found.counts)
                     if not (wider := self._appended(spool, found.values)):

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorcli.core.arrays import Array
 from tensorcli.core.coding import GAP
 from tensorcli.core.dtypes import BOOL, FLOAT64, INT64, UINT64
 from tensorcli.core.errors import Error, counted
-from tensorcli.core.tensor import Array
 from tensorcli.formats.text.cells import NUMBER_LIKE, Cell, is_word, on_one_line, split, value_of
 from tensorcli.formats.text.clean import EXACT_IN_FLOAT, Table, parse_clean
 from tensorcli.formats.text.layout import Layout, Left

@@ -7,10 +7,11 @@ from typing import ClassVar
 import numpy as np
 
 from tensorcli.core import dtypes
+from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error
 from tensorcli.core.regions import Region, Shape, flat_start
-from tensorcli.core.tensor import Array, Sink
+from tensorcli.core.tensor import Sink
 from tensorcli.formats.base import Writer
 from tensorcli.formats.outlet import Outlet
 

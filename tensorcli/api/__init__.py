@@ -1,0 +1,1 @@
+"""The application, for the command line and for Python alike: sessions, results and batches."""

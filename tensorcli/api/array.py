@@ -1,0 +1,223 @@
+"""The lazy array of the Python library. Its operators, functions and methods are those of the language."""
+
+import ast
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from math import prod
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorcli.api.operands import as_operand
+from tensorcli.api.options import Running, settings_from
+from tensorcli.api.origin import Origin, as_library, perform
+from tensorcli.api.session import Session
+from tensorcli.api.settings import Outcome
+from tensorcli.core.dtypes import DType
+from tensorcli.core.errors import Error, shape_text, suggestion
+from tensorcli.core.regions import Shape
+from tensorcli.expr import calls
+from tensorcli.expr.functions import ATTRIBUTES, FUNCTIONS, SYNONYMS
+from tensorcli.ir.jobs import Compute
+from tensorcli.ir.later import Eventually, Later, call, changed, contents
+from tensorcli.ir.value import Value, as_result
+from tensorcli.ops import shaping
+from tensorcli.ops.elementwise import missing
+
+
+def lazily(function: Callable[..., Any], *operands: Any) -> Any:
+    """Call a function of the language on arrays, numbers, and lists of those."""
+    with as_library():
+        origins = origins_of(operands)
+        result = call(function, *unwrapped(operands))
+        if isinstance(result, Later):
+            return Array(call(calls.with_few_faults, result), origins)
+        return Array(calls.with_few_faults(result), origins) if isinstance(result, Value) else result
+
+
+def origins_of(things: Any) -> tuple[Origin, ...]:
+    return tuple({origin: None for it in contents(things) if isinstance(it, Array) for origin in it._origins})
+
+
+def unwrapped(thing: Any) -> Any:
+    """The language has one kind of list."""
+    match thing:
+        case Array():
+            return thing._value
+        case list() | tuple():
+            return tuple(map(unwrapped, thing))
+        case dict():
+            return {name: unwrapped(item) for name, item in thing.items()}
+        case slice():
+            return slice(*unwrapped((thing.start, thing.stop, thing.step)))
+    return as_operand(thing)
+
+
+def function_called(name: str) -> Callable[..., Any]:
+    def function(*args: Any, **keywords: Any) -> Any:
+        return lazily(calls.bound(name, args, keywords), args, keywords)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"`{name}` of the expression language, computed lazily."
+    return function
+
+
+def _operator(op: type[ast.AST], reflected: bool = False) -> Callable[[Array, Any], Array]:
+    def method(self: Array, other: Any) -> Array:
+        result: Array = lazily(partial(calls.operate, op), *((other, self) if reflected else (self, other)))
+        return result
+
+    return method
+
+
+def _unary(name: str) -> Callable[[Array], Array]:
+    return function_called(name)
+
+
+class Array:
+    """A tensor that is computed only when it is saved, or asked for as a NumPy array or a number.
+
+    It cannot be changed, and any thread may use it.
+    """
+
+    def __init__(self, value: Eventually[Value], origins: tuple[Origin, ...] = ()) -> None:
+        self._value, self._origins = value, origins
+
+    # What is known without the values. A length that depends on them, as that of `x[x > 0]`, is computed when asked.
+
+    @property
+    def shape(self) -> Shape:
+        return self._known().shape
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len((self._outline() or self._known()).shape)
+
+    @property
+    def dtype(self) -> DType:
+        return (self._outline() or self._known()).dtype
+
+    def __len__(self) -> int:
+        return shaping.length(self._known())
+
+    def __repr__(self) -> str:
+        if not (outline := self._outline()):
+            return "<tensorcli.Array, whose shape depends on values>"
+        shape = f"{len(outline.shape)}-d" if isinstance(self._value, Later) else shape_text(outline.shape)
+        return f"<tensorcli.Array, {shape} {outline.dtype}>"
+
+    def _outline(self) -> Value | None:
+        return self._value.guess if isinstance(self._value, Later) else self._value
+
+    def _known(self) -> Value:
+        if isinstance(value := self._value, Later):
+            self._value = value = self._settled(lambda session: session.settle(call(as_result, self._value)), {})
+        return value
+
+    # The values
+
+    def compute(self, **options: Unpack[Running]) -> NDArray[Any]:
+        """The whole of it in memory, dense, with NaN in its missing cells."""
+
+        def arrays(value: Any) -> Eventually[list[Any]]:
+            return Compute("to compute the result", [missing.as_written(as_result(value)).checked()])
+
+        result: NDArray[Any] = self._settled(lambda session: session.settle(call(arrays, self._value)), options)[0]
+        return result
+
+    def _settled(self, find: Callable[[Session], Any], options: Mapping[str, Any]) -> Any:
+        with as_library():
+            settings = settings_from(options, Running)
+            return perform(
+                lambda session: Outcome("", {}, exhibits=(find(session),)), self._origins, settings
+            ).exhibits[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a tensorcli.Array is computed into a new array, so copy=False cannot be met")
+        return np.asarray(self.compute(), dtype)
+
+    def item(self) -> Any:
+        if self.size != 1:
+            raise Error(f"shape {self.shape} is not one number; reduce it first, as with any() or sum()")
+        return self.compute().item()
+
+    def tolist(self) -> Any:
+        return self.compute().tolist()
+
+    def __bool__(self) -> bool:
+        return bool(lazily(missing.condition, self).item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    # The language
+
+    def __getitem__(self, index: Any) -> Array:
+        result: Array = lazily(calls.indexed, self, index, isinstance(index, tuple))
+        return result
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self)))
+
+    if TYPE_CHECKING:
+        T: Array
+        real: Array
+        imag: Array
+
+    def __getattr__(self, name: str) -> Callable[..., Array]:
+        """Any function is a method of its first argument."""
+        if name in ATTRIBUTES:
+            return lazily(calls.attribute_named(name), self)  # type: ignore[no-any-return]
+        if name not in FUNCTIONS and name not in SYNONYMS:
+            raise AttributeError(f"a tensor has no attribute {name}{suggestion(name, [*FUNCTIONS, *ATTRIBUTES])}")
+        return partial(function_called(name), self)
+
+    __add__, __radd__ = _operator(ast.Add), _operator(ast.Add, reflected=True)
+    __sub__, __rsub__ = _operator(ast.Sub), _operator(ast.Sub, reflected=True)
+    __mul__, __rmul__ = _operator(ast.Mult), _operator(ast.Mult, reflected=True)
+    __truediv__, __rtruediv__ = _operator(ast.Div), _operator(ast.Div, reflected=True)
+    __floordiv__, __rfloordiv__ = _operator(ast.FloorDiv), _operator(ast.FloorDiv, reflected=True)
+    __mod__, __rmod__ = _operator(ast.Mod), _operator(ast.Mod, reflected=True)
+    __pow__, __rpow__ = _operator(ast.Pow), _operator(ast.Pow, reflected=True)
+    __lshift__, __rlshift__ = _operator(ast.LShift), _operator(ast.LShift, reflected=True)
+    __rshift__, __rrshift__ = _operator(ast.RShift), _operator(ast.RShift, reflected=True)
+    __and__, __rand__ = _operator(ast.BitAnd), _operator(ast.BitAnd, reflected=True)
+    __or__, __ror__ = _operator(ast.BitOr), _operator(ast.BitOr, reflected=True)
+    __xor__, __rxor__ = _operator(ast.BitXor), _operator(ast.BitXor, reflected=True)
+    __lt__, __le__, __gt__, __ge__ = _operator(ast.Lt), _operator(ast.LtE), _operator(ast.Gt), _operator(ast.GtE)
+    __eq__, __ne__ = _operator(ast.Eq), _operator(ast.NotEq)  # type: ignore[assignment]
+    __neg__, __pos__, __abs__, __invert__ = _unary("negative"), _unary("positive"), _unary("abs"), _unary("invert")
+
+    # NumPy's own functions stay lazy if the language has them in that form, and else get the computed array.
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
+        if any(isinstance(it, Array) for it in keywords.get("out", ())):
+            raise Error("a tensorcli.Array cannot be changed, so it cannot be `out`")
+        return _for_numpy(getattr(ufunc, method), ufunc.__name__ * (method == "__call__"), args, keywords)
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, keywords: Any) -> Any:
+        if function.__name__ in ("shape", "ndim", "size") and len(args) == 1 and not keywords:
+            return getattr(self, function.__name__)
+        is_own = function.__module__ == "numpy" or function.__name__ == "norm"
+        return _for_numpy(function, function.__name__ * is_own, args, keywords)
+
+
+def _for_numpy(function: Callable[..., Any], name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    try:
+        bound = calls.bound(name, args, keywords)
+    except Error:
+        args, keywords = changed((args, keywords), lambda it: it.compute() if isinstance(it, Array) else it)
+        return function(*args, **keywords)
+    return lazily(bound, args, keywords)

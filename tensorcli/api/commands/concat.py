@@ -1,0 +1,13 @@
+"""`concat`."""
+
+from collections.abc import Sequence
+
+from tensorcli.api.session import Session
+from tensorcli.api.settings import MAIN
+from tensorcli.ops.concat import join_named
+
+
+def concat(session: Session, addresses: Sequence[str], axis: int, stack: bool) -> None:
+    session.declare_outputs()
+    named = [(address, session.open(address)) for address in addresses]
+    session.write({MAIN: join_named(named, axis, stack)}, sparse=[MAIN])

@@ -1,0 +1,52 @@
+"""The one loop over the tensors of a container, for `info`, `check`, `diff` and `convert --all`."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from tensorcli.api.session import Session
+from tensorcli.core.dtypes import NotNumeric
+from tensorcli.core.errors import Error, UnknownName, stems_from
+from tensorcli.core.tensor import Tensor
+from tensorcli.execute.computation import Unexplained
+from tensorcli.ir.value import Value, from_tensor
+
+
+class Listed(NamedTuple):
+    """A member that an address covers. Only its header has been read."""
+
+    path: str
+    name: str
+    address: str  # what to call it
+    header: Tensor | Error
+    is_sliced: bool = False
+
+    @property
+    def may_be_passed_over(self) -> bool:
+        return isinstance(self.header, NotNumeric)
+
+
+def members_at(session: Session, address: str) -> list[Listed]:
+    path, headers = session.inputs.select(address)
+    label, is_sliced = session.inputs.reader(path).label, session.inputs.is_sliced(address)
+    return [Listed(path, name, address if is_sliced else label(name), it, is_sliced) for name, it in headers.items()]
+
+
+def value_of(session: Session, member: Listed) -> Value:
+    if member.is_sliced:
+        return session.open(member.address)
+    return from_tensor(session.inputs.tensor(member.path, member.name))
+
+
+def attempts[Item, Result](
+    items: Iterable[Item], work: Callable[[Item], Result]
+) -> Iterator[tuple[Item, Result | Error]]:
+    """One that fails does not keep the others from their turn, unless it would be the same for them all."""
+    for item in items:
+        try:
+            yield item, work(item)
+        except Unexplained:
+            continue
+        except Error as error:
+            if stems_from(error, UnknownName):
+                raise
+            yield item, error

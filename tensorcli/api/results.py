@@ -1,0 +1,228 @@
+"""Give each result its format and its sinks, and write them all in as few passes as there can be."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tensorcli.api.corners import Corners
+from tensorcli.api.reports import Written
+from tensorcli.api.settings import Onlooker, Settings
+from tensorcli.core import dtypes
+from tensorcli.core.arrays import Array
+from tensorcli.core.dtypes import DType
+from tensorcli.core.errors import Error, Located, about, counted
+from tensorcli.core.regions import Region, Shape
+from tensorcli.core.sparse import Csr
+from tensorcli.core.tensor import InMemory, Sink
+from tensorcli.core.workspace import Workspace
+from tensorcli.execute.computation import Computation, Unexplained
+from tensorcli.formats import registry
+from tensorcli.formats.address import STANDARD_STREAM
+from tensorcli.formats.destinations import Collection, Output, WriteOptions
+from tensorcli.formats.outlet import is_pipe
+from tensorcli.formats.outputs import Outputs, parse_output
+from tensorcli.ir import graph
+from tensorcli.ir.graph import Source
+from tensorcli.ir.jobs import Compute, Goal, Write
+from tensorcli.ir.sparsity import may_keep_zeros
+from tensorcli.ir.value import Value, typed
+from tensorcli.ops.elementwise import missing
+from tensorcli.ops.tally import Count, Tally
+
+
+def parse_outputs(addresses: Mapping[str, str], settings: Settings, default: str | None = None) -> dict[str, Output]:
+    """`--to` is for the outputs whose suffix names no format, or else for the first. `default` is for streams."""
+    outputs = {role: parse_output(text) for role, text in addresses.items()}
+    unspoken = [role for role, output in outputs.items() if not output.format] or list(outputs)[:1]
+    for role, output in outputs.items():
+        format = settings.to if settings.to and role in unspoken else output.format
+        if not format and (not output.is_stream or output.name):
+            raise Located(f"{output}: the suffix names no format; use one of {' '.join(registry.SUFFIXES)}, or --to")
+        outputs[role] = output._replace(format=format or default)
+    if settings.compress and not any(registry.writer_for(it.format or "npz").compresses for it in outputs.values()):
+        raise Error("--compress is for HDF5 and .npz outputs, and there is none")
+    return outputs
+
+
+class StandIn(Sink):
+    """For an output in a plan that is only shown."""
+
+    def __init__(self, sequential: bool) -> None:
+        self.sequential = sequential
+
+    def write(self, region: Region, block: Array) -> None:
+        raise AssertionError("a plan that is shown is not run")
+
+
+def _label(address: str) -> str:
+    return "standard output" if address == STANDARD_STREAM else address
+
+
+class Results:
+    def __init__(self, computation: Computation, workspace: Workspace, settings: Settings, onlooker: Onlooker) -> None:
+        self._settle, self._workspace, self._settings, self._onlooker = (
+            computation.settle,
+            workspace,
+            settings,
+            onlooker,
+        )
+        # The option that keeps standard output for its own report, if one does.
+        self._reporting = "--each" if settings.each else "--json" if settings.as_json and not settings.explain else ""
+        options = WriteOptions(
+            settings.force, settings.compress, settings.in_place, settings.raw, clears_leftovers=not settings.each
+        )
+        self._outputs = Outputs(workspace, options)
+        self._goals: list[tuple[Goal, Tally | None]] = []
+        self._written: list[Written] = []
+        self.previews: list[Corners] = []
+        self._undeclared: list[tuple[Output, Tally, Count]] = []  # outputs that may have missing cells to declare
+        self.warnings: list[str] = []
+        self.goes_down_a_pipe = False
+        self.commit, self.close = self._outputs.commit, self._outputs.close
+
+    def declare(self, addresses: Mapping[str, str], needs_sparse: bool) -> dict[str, Output]:
+        outputs = parse_outputs(addresses, self._settings)
+        for role, output in outputs.items():
+            if output.format:
+                if needs_sparse and not registry.writer_for(output.format).holds_sparse:
+                    raise Located(f"{output}: {output.format} has no sparse layout; write CSR to .npz, .h5 or .h5ad")
+                outputs[role] = output.with_format(output.format)
+            self.add_output(outputs[role])
+        return outputs
+
+    def add_output(self, output: Output, collection: Collection | None = None) -> None:
+        if self._settings.explain:
+            return
+        self._outputs.declare(output, collection)
+        workspace = self._workspace
+        if output.is_standard_output:
+            self.goes_down_a_pipe = is_pipe(1)
+        elif not output.is_stream and not workspace.scratch_folder:
+            workspace.scratch_folder = os.path.dirname(os.path.realpath(output.path))
+
+    def add(self, role: str, output: Output, value: Value, may_stay_sparse: bool, beside: Sequence[Value] = ()) -> None:
+        """`beside` are the values that will be added later."""
+        pending = value, beside, self._goals
+        csr = self._packed(value, output, pending) if may_stay_sparse else None
+        format = self._format(output, value.shape, bool(csr))
+        if output.is_standard_output and format in (None, *registry.TEXT_FORMATS):
+            value = self._whole_if_there(value, (beside, self._goals))
+        mask, value = None if csr else value.missing, missing.as_written(value)
+        node, tally = value.checked("" if output.is_standard_output else f" of {output}"), Tally()
+        scalar = None if value.shape else InMemory(np.empty((), value.dtype))
+        address, dtype = str(output), value.dtype
+        if format and not output.format:
+            output = output.with_format(format)
+        with about(address):
+            if csr:
+                address = output.path if format == "npz" else address  # it is the whole file
+                dtype, nbytes = self._add_sparse(output if format else None, csr, tally, address)
+                stored = int(csr.pointers(range(prod(csr.shape[:-1]), prod(csr.shape[:-1])))[0])
+                self._written.append(Written(role, address, value.shape, dtype, tally, None, stored, nbytes))
+                return
+            sinks: list[Sink] = []
+            if format:
+                if dtypes.is_ml(dtype) and not registry.writer_for(format).holds_ml_dtypes:
+                    dtype = dtypes.FLOAT32
+                sinks.append(self._dense(output, format, value.shape, dtype))
+            elif not self._reporting:
+                sinks.append(self._preview(value.shape, dtype))
+        self._goals.append((Goal(graph.cast(node, dtype), (*sinks, *filter(None, [scalar])), _label(address)), tally))
+        count = mask and Count()
+        if mask and count:
+            self._goals.append((Goal(graph.broadcast(mask, value.shape), (count,)), None))
+            if format and registry.writer_for(format).declares_missing and dtype != dtypes.BOOL:
+                self._undeclared.append((output, tally, count))
+        self._written.append(
+            Written(role, address, value.shape, dtype, tally, scalar, None, node.size * dtype.itemsize, count or None)
+        )
+
+    def _whole_if_there(self, value: Value, pending: Any) -> Value:
+        """Text has no dtype, so a lone integer that could have been missing, and is not, prints as an integer."""
+        if value.shape or not value.missing or value.dtype.kind not in "iu" or self._settings.explain:
+            return value
+        number, is_missing = self._settle(Compute("to compute the result", missing.as_columns(value)), pending)
+        known = typed(graph.constant(number, value.dtype))
+        return replace(known, missing=graph.constant(True, dtypes.BOOL)) if is_missing else known
+
+    def describe(self, output: Output, name: str, attributes: Mapping[str, Any]) -> list[str]:
+        """Copy attributes to a tensor that has been added, or with "" to its file. Gives those left out."""
+        if self._settings.explain:
+            return []
+        if not attributes or not output.format or not registry.writer_for(output.format).default_name:
+            return list(attributes)
+        return self._outputs[output].writer(output.format).describe(name, attributes)
+
+    def run(self, watched: Mapping[str, Value], tallied: bool) -> tuple[list[Written], dict[str, Tally]]:
+        self._outputs.check()
+        tallies = {name: Tally() for name in watched}
+        needed = {tally for _, tally, _ in self._undeclared}
+        goals = [
+            goal._replace(sinks=(*goal.sinks, tally)) if tally and (tallied or tally in needed) else goal
+            for goal, tally in self._goals
+        ]
+        goals += [Goal(value.checked(), (tallies[name],)) for name, value in watched.items()]
+        self._settle(Write(goal for goal in goals if goal.sinks))
+        if self._settings.explain:
+            raise Unexplained
+        for goal, _ in self._goals:
+            for sink in goal.sinks:
+                sink.close()
+        for output, tally, count in self._undeclared:
+            if count.total and tally.nan > count.total:
+                self.warnings.append(
+                    f"{output} has real NaN beside its {counted(count.total, 'missing cell')}, so it declares no "
+                    "_FillValue: a reader would skip those too. All of them will read as NaN"
+                )
+            elif count.total:
+                self._outputs[output].writer(output.format).declare_missing(output.name)
+        return self._written, tallies
+
+    def _packed(self, value: Value, output: Output, pending: Any) -> Csr | None:
+        if not may_keep_zeros(value.node) or not registry.writer_for(output.format or "npz").holds_sparse:
+            return None
+        from tensorcli.ops.csr.functions import if_sparse
+
+        return self._settle(if_sparse(value), pending)
+
+    def _dense(self, output: Output, format: str, shape: Shape, dtype: DType) -> Sink:
+        if self._settings.explain:
+            return StandIn(registry.writer_for(format).needs_order(output.is_stream, self._settings.compress, dtype))
+        return self._outputs[output].dense(format, output.name, shape, dtype)
+
+    def _format(self, output: Output, shape: Shape, is_sparse: bool) -> str | None:
+        """None if the result is only to be looked at: in a preview, or in the JSON report."""
+        if output.is_standard_output:
+            if self._reporting and shape:
+                raise Error(f"with {self._reporting}, a result of shape {shape} needs a file to go to: add -o")
+            if self._reporting or (not output.format and shape and os.isatty(1)):
+                return None
+            if output.format not in (None, *registry.TEXT_FORMATS) and os.isatty(1):
+                raise Error(f"{output.format} is not for a terminal; add -o FILE, or redirect the output")
+        return output.format or ("npz" if is_sparse else "npy" if shape or not output.is_standard_output else "csv")
+
+    def _preview(self, shape: Shape, dtype: DType) -> Corners:
+        self.previews.append(Corners(shape, dtype, self._onlooker.width()))
+        return self.previews[-1]
+
+    def _add_sparse(self, output: Output | None, csr: Csr, tally: Tally, address: str) -> tuple[DType, int]:
+        """Each member is written like any dense tensor. Gives the dtype of the values, and the bytes of all."""
+        index = dtypes.index_for(max(prod(csr.shape[:-1]), csr.shape[-1], csr.stored))
+        types = index, index, dtypes.widened(csr.dtype)  # SciPy has no 16-bit or 8-bit floats
+        nodes = [graph.cast(Source(tensor), dtype) for (_, tensor), dtype in zip(csr.members, types, strict=True)]
+        sinks: list[tuple[Sink, ...]] = [(), (), ()]
+        if output and output.format and self._settings.explain:
+            sinks = [(self._dense(output, output.format, node.shape, node.dtype),) for node in nodes]
+        elif output and output.format:
+            writer = self._outputs[output].writer(output.format)
+            names = writer.sparse(output.name, csr.shape)
+            sinks = [(writer.dense(name, node.shape, node.dtype),) for name, node in zip(names, nodes, strict=True)]
+        else:
+            self._preview(csr.shape, csr.dtype).read(lambda job: self._settle(job, self._goals), Source(csr))
+        goals = (Goal(node, own, _label(address)) for node, own in zip(nodes, sinks, strict=True))
+        self._goals += zip(goals, (None, None, tally), strict=True)
+        return types[2], sum(node.size * node.dtype.itemsize for node in nodes)

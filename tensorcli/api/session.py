@@ -1,0 +1,218 @@
+"""One run of a command: it opens the inputs, plans the outputs, commits them and reports."""
+
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from typing import Any
+
+from tensorcli.api.reports import Opened, Written, summary
+from tensorcli.api.results import Results, parse_outputs
+from tensorcli.api.settings import MAIN, Onlooker, Outcome, Request, Settings
+from tensorcli.core import dtypes
+from tensorcli.core.errors import Error, UsageError, about
+from tensorcli.core.sparse import Scattered
+from tensorcli.execute.computation import Computation, Unexplained
+from tensorcli.execute.engine import Engine
+from tensorcli.formats.address import STANDARD_STREAM, split_label
+from tensorcli.formats.base import ReadOptions
+from tensorcli.formats.destinations import Output
+from tensorcli.formats.inputs import Inputs
+from tensorcli.ir.graph import Node
+from tensorcli.ir.later import Eventually, Later
+from tensorcli.ir.value import Value, as_value, from_tensor
+from tensorcli.ops import shaping
+from tensorcli.ops.elementwise.casts import as_asked, astype
+from tensorcli.ops.tally import Tally
+
+
+def engine_for(settings: Settings, onlooker: Onlooker, may_start_processes: bool = True) -> Engine:
+    means = settings.threads, settings.memory, settings.scratch, settings.device, settings.scheduler
+    return Engine(*means, may_start_processes, onlooker.watching)
+
+
+def open_input(inputs: Inputs, address: str, label: str | None = None) -> Opened:
+    found = inputs.open(address)
+    value = from_tensor(found.tensor)
+    if found.items is not None:
+        with about(address):
+            value = shaping.sliced(value, found.items)
+    return Opened(address, label, found, value)
+
+
+def _ordered_entries(tensor: Scattered) -> Later[list[Node]]:
+    from tensorcli.ops.sort.runs import ordered_entries
+
+    return ordered_entries(tensor)
+
+
+class Session:
+    def __init__(self, request: Request, settings: Settings, engine: Engine, onlooker: Onlooker) -> None:
+        self.command, self.settings, self._engine, self.onlooker = request.command, settings, engine, onlooker
+        self.workspace, self.budget = engine.workspace, engine.budget
+        self._computation = Computation(self.workspace, _ordered_entries, settings.explain)
+        self.settle = self._computation.settle
+        self.inputs = Inputs(self.workspace, ReadOptions(settings.raw, settings.header, settings.blank_rows))
+        self.lenders: list[Inputs] = []  # of inputs that outlive the session
+        self.results = Results(self._computation, self.workspace, settings, onlooker)
+        self.opened: list[Opened] = []
+        self.facts: dict[str, Any] = {}
+        self.dtype = dtypes.named(settings.dtype) if settings.dtype else None
+        self._typed_outputs = request.outputs or {MAIN: "-"}
+        self.outputs: dict[str, Output] = {}
+        self._written: list[Written] = []
+        self._warnings: list[str] = []
+        self._subject = ""
+
+    def perform(self, body: Callable[[Session], Outcome | None]) -> Outcome:
+        """A body that gives no outcome has written tensors. They are committed unless an input proves damaged."""
+        outcome = None
+        with closing(self.inputs), closing(self.results), ExitStack() as cleanup:
+            cleanup.callback(self.onlooker.pause)
+            with suppress(Unexplained):
+                outcome = body(self)
+            if self.settings.explain:
+                errors = outcome.errors if outcome else ()
+                return Outcome("plan", self._computation.explanation(), 2 * bool(errors), errors, self._all_warnings())
+            for inputs in (self.inputs, *self.lenders):
+                inputs.verify()
+            self.onlooker.pause()
+            if not outcome:
+                self.results.commit(self._give_way)
+        return (outcome or self._summary())._replace(warnings=self._all_warnings())
+
+    def _give_way(self, targets: Sequence[str]) -> None:
+        for inputs in (self.inputs, *self.lenders):
+            inputs.require_current(targets)
+        self.inputs.close()
+
+    def declare_outputs(self, needs_sparse: bool = False, casts_any: bool = False) -> list[str]:
+        """Refuse outputs that cannot be written, before any input is read. Gives their roles.
+
+        `casts_any` is for a command in which `--dtype` is not only for the main result.
+        """
+        self.outputs = self.results.declare(self._typed_outputs, needs_sparse)
+        if self.dtype and MAIN not in self.outputs and not casts_any:
+            raise Error("--dtype casts the main result, which is not written; add -o, or leave --dtype out")
+        return list(self.outputs)
+
+    def container_output(self) -> Output:
+        """The main output as it was typed, for a command that names the tensors in it."""
+        return parse_outputs(self._typed_outputs, self.settings, default="npz")[MAIN]
+
+    def wants(self, role: str) -> bool:
+        return role in self.outputs
+
+    def open(self, text: str) -> Value:
+        self.opened.append(opened := open_input(self.inputs, *split_label(text)[::-1]))
+        return opened.value
+
+    def subject(
+        self, addresses: Sequence[str], expression: str | None = None, reads_first_input_again: bool = False
+    ) -> Value:
+        """What a command works on: its one input, or an expression of its inputs."""
+        if expression is not None:
+            self._subject = "the expression"
+            (result,) = self.interpret(expression, addresses, [None])
+            return self.settle(result, self.opened[0].value if reads_first_input_again else ())
+        if len(addresses) != 1:
+            several = f"Got {len(addresses)} inputs, and without -e there must be one."
+            raise UsageError(several if addresses else "Missing an input.")
+        value = self.open(addresses[0])
+        self._subject = self.opened[-1].address
+        return value
+
+    def about_subject(self) -> AbstractContextManager[None]:
+        return about(self._subject)
+
+    def interpret(self, text: str, addresses: Sequence[str], wanted: Sequence[str | None]) -> list[Eventually[Value]]:
+        """Some variables of a program. None stands for its last value."""
+        from tensorcli.expr.interpreter import Interpreter, read_program
+
+        def results(inputs: Sequence[Eventually[Value]]) -> list[Eventually[Value]]:
+            interpreter = Interpreter(program, self._variables(addresses, inputs))
+            return [interpreter.result if name is None else interpreter.variable(name) for name in wanted]
+
+        program = read_program(text)
+        results([Later(self.open, address) for address in addresses])  # opening text reads it, so typos come first
+        for address in addresses:
+            self.open(address)
+        return results([*map(self._operand, self.opened)])
+
+    def _variables(
+        self, addresses: Sequence[str], values: Sequence[Eventually[Value]]
+    ) -> dict[str, Eventually[Value] | Error]:
+        sharing: dict[str, list[tuple[str, Eventually[Value]]]] = {}
+        for (label, address), value in zip(map(split_label, addresses), values, strict=True):
+            sharing.setdefault(label or self.inputs.nickname_of(address), []).append((address, value))
+        if len(addresses) == 1 or self.settings.each:
+            sharing.setdefault("x", [("", values[0])])
+        return {
+            name: Error(f"{first} and {others[0][0]} are both called {name}; name them, as in a={first}")
+            if others
+            else value
+            for name, ((first, value), *others) in sharing.items()
+        }
+
+    def _operand(self, opened: Opened) -> Value:
+        """A 0-d result comes down a pipe as text. Beside other inputs it takes their type again, as if typed in."""
+        found, value = opened.input, opened.value
+        is_piped_number = found.path == STANDARD_STREAM and found.reader.format == "text" and found.tensor.shape == (1,)
+        if is_piped_number and found.items is None and len(self.opened) > 1 and not value.missing:
+            return as_value(found.tensor.read((range(1),)).item())
+        return value
+
+    def as_asked(self, value: Value) -> Value:
+        """The main result in the dtype of `--dtype`."""
+        return as_asked(value, self.dtype)
+
+    def write(
+        self, results: Mapping[str, Value], watched: Mapping[str, Value] | None = None, sparse: Collection[str] = ()
+    ) -> dict[str, Tally]:
+        """Write the results that have an output. `watched` are tallied in the same passes; `sparse` may stay CSR."""
+        watched = watched or {}
+        for role in self.outputs:
+            self.add(role, results[role], role in sparse, [*results.values(), *watched.values()])
+        return self.run(watched)
+
+    def add(self, role: str, value: Value, may_stay_sparse: bool, beside: Sequence[Value] = ()) -> None:
+        """`beside` are the other values that are yet to be computed."""
+        output = self.outputs[role]
+        is_cast = self.dtype and (role == MAIN or value.dtype == self.dtype)
+        value = self.as_asked(value) if is_cast else self._like_replaced(value, output)
+        self.results.add(role, output, value, may_stay_sparse, beside)
+        for opened in self.opened:
+            self._warn_of_surprises(opened, output, self._typed_outputs[role])
+
+    def _warn_of_surprises(self, opened: Opened, output: Output, typed: str) -> None:
+        name = opened.input.name
+        if opened.address == typed and name and name != output.name:
+            self.warn(f"added {output}, and left {name} as it was; to replace it, write to {typed}:{name}")
+        elif output.format == "h5ad" and opened.input.path.endswith(".h5ad") and not os.path.exists(output.path):
+            self.warn(f"{output.path} has only the matrix, without the names and annotations of {opened.input.path}")
+
+    def run(self, watched: Mapping[str, Value]) -> dict[str, Tally]:
+        self._written, tallies = self.results.run(watched, self._is_summarised())
+        return tallies
+
+    def _like_replaced(self, value: Value, output: Output) -> Value:
+        """An output that replaces an input keeps its dtype, if both are floats or both are integers."""
+        for opened in self.opened:
+            kinds = {dtypes.kind(each.dtype) for each in (value, opened.value)}
+            same_kind = kinds == {"f"} or kinds == {"c"} or kinds <= {"i", "u"}
+            if same_kind and output.replaces(opened.input.path, opened.input.name):
+                return astype(value, opened.value.dtype)
+        return value
+
+    def warn(self, message: str) -> None:
+        self._warnings.append(message)
+
+    def _all_warnings(self) -> tuple[str, ...]:
+        return *self.inputs.warnings, *self._warnings, *self.results.warnings
+
+    def _is_summarised(self) -> bool:
+        return self.settings.as_json or not (self.settings.quiet or self.results.goes_down_a_pipe)
+
+    def _summary(self) -> Outcome:
+        figures = self._engine.figures()
+        report = summary(self.command, self.opened, self._written, self.facts, self._all_warnings(), figures)
+        return Outcome("summary" * self._is_summarised(), report, exhibits=tuple(self.results.previews))

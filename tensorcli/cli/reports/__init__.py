@@ -1,1 +1,0 @@
-"""The commands whose result is a report on standard output."""

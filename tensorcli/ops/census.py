@@ -1,0 +1,44 @@
+"""Count how often each value of 8 or 16 bits occurs. One pass then gives a tensor's statistics, or all of it sorted."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+
+from tensorcli.core.arrays import Array
+from tensorcli.core.workspace import Workspace
+from tensorcli.ir.jobs import Blocks, Job, OnBlocks, Traversal, Work
+from tensorcli.ir.operation import Planning
+
+PATTERNS = 1 << 16
+
+
+class Census(Job[tuple[Array, Array]]):
+    """Gives each pattern of bits that occurs, as a value, and how often."""
+
+    reason, decides = "to count how often each value occurs", "which values there are"
+
+    def on_blocks(self, plan: Planning) -> Work:
+        return OnBlocks(_count_blocks, self._total, traversal=Traversal(result_bytes=self.nodes[0].dtype.itemsize))
+
+    def _total(self, tasks: Iterator[list[tuple[Array, Array]]], workspace: Workspace) -> tuple[Array, Array]:
+        totals, dtype = np.zeros(PATTERNS, np.int64), self.nodes[0].dtype
+        for patterns, counts in chain.from_iterable(tasks):
+            totals[patterns] += counts
+        patterns = np.flatnonzero(totals)
+        return patterns.astype(f"u{dtype.itemsize}").view(dtype), totals[patterns]
+
+
+def _count_blocks(blocks: Blocks) -> list[tuple[Array, Array]]:
+    all_counts = (_count(np.ravel(block, "K")) for _, (block,) in blocks)
+    return [(patterns := np.flatnonzero(counts > 0), counts[patterns]) for counts in all_counts]
+
+
+def _count(flat: Array) -> Array:
+    if flat.dtype == bool:
+        return np.array([flat.size - (trues := np.count_nonzero(flat)), trues])
+    if flat.itemsize == 2 or flat.size < PATTERNS:
+        return np.bincount(flat.view(f"u{flat.itemsize}"))
+    even = flat.size // 2 * 2  # two bytes are counted as fast as one
+    pairs = np.bincount(flat[:even].view(np.uint16), minlength=PATTERNS).reshape(256, 256)
+    return pairs.sum(0) + pairs.sum(1) + np.bincount(flat[even:].view(np.uint8), minlength=256)

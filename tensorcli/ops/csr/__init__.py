@@ -1,0 +1,1 @@
+"""Pack, resize and unpack CSR."""

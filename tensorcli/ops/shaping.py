@@ -1,0 +1,127 @@
+"""Slices, transposes and reshapes."""
+
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+from tensorcli.core.dtypes import BOOL
+from tensorcli.core.errors import Error, Misfit, counted
+from tensorcli.core.regions import Shape, checked_shape
+from tensorcli.ir import graph
+from tensorcli.ir.value import Value, as_result, describe
+from tensorcli.ops.arguments import as_axes, as_axis, as_integer, as_integers, plain
+
+
+def sliced(value: Value, items: tuple[Any, ...]) -> Value:
+    """NumPy's basic indexing: integers, slices, None and `...`."""
+    region: list[range] = []
+    axes: list[int | None] = []
+    for item in expanded(items, value.shape):
+        if item is None:
+            axes.append(None)
+            continue
+        axis, length = len(region), value.shape[len(region)]
+        if isinstance(item, slice):
+            parts = [
+                None if part is None else as_integer(part, "a slice") for part in (item.start, item.stop, item.step)
+            ]
+            if parts[2] == 0:
+                raise Error("a slice's step cannot be zero")
+            positions = range(length)[slice(*parts)]
+            region.append(positions if len(positions) > 1 else range(positions.start, positions.start + len(positions)))
+            axes.append(axis)
+        elif isinstance(plain(item), Value | tuple):
+            raise Error(f"an index is a number, a slice or a bool mask, not {describe(item)}; see take_along_axis")
+        elif -length <= (index := as_integer(item, "an index")) < length:
+            region.append(range(index % length, index % length + 1))
+        else:
+            raise Misfit(f"index {index} is out of range for axis {axis} of shape {value.shape}")
+    checked_shape([1] * len(axes))
+    result = value.moved(lambda node: graph.view(node, tuple(region), axes))
+    return replace(result, file_column=value.file_column and axes[-1:] == [len(value.shape) - 1])
+
+
+def is_mask(item: Any) -> bool:
+    return isinstance(item, Value) and item.dtype == BOOL
+
+
+def expanded(items: tuple[Any, ...], shape: Shape) -> list[Any]:
+    """The index with `...`, or its unspoken end, as whole slices."""
+    used = sum(len(item.shape) if is_mask(item) else item is not None and item is not ... for item in items)
+    if used > len(shape):
+        raise Error(
+            f"{counted(used, 'index', 'indices')} for shape {shape}, which has {counted(len(shape), 'axis', 'axes')}"
+        )
+    gaps = [place for place, item in enumerate(items) if item is ...]
+    if len(gaps) > 1:
+        raise Error("an index can have only one ...")
+    gap = gaps[0] if gaps else len(items)
+    return [*items[:gap], *[slice(None)] * (len(shape) - used), *items[gap + 1 :]]
+
+
+def transpose(a: Any, *order: Any, axes: Any = None) -> Value:
+    value = as_result(a)
+    given = order[0] if len(order) == 1 else order or axes
+    axes = as_axes(given, value.shape)[:: -1 if given is None else 1]
+    if len(axes) != len(value.shape):
+        raise Error(f"transpose needs each axis of shape {value.shape} once")
+    return value.moved(lambda node: graph.transpose(node, axes))
+
+
+def swapaxes(a: Any, axis1: Any, axis2: Any) -> Value:
+    shape = as_result(a).shape
+    swap = {as_axis(old, shape): as_axis(new, shape) for old, new in ((axis1, axis2), (axis2, axis1))}
+    return transpose(a, tuple(swap.get(axis, axis) for axis in range(len(shape))))
+
+
+def moveaxis(a: Any, source: Any, destination: Any) -> Value:
+    shape = as_result(a).shape
+    order = list(range(len(shape)))
+    order.insert(as_axis(destination, shape), order.pop(as_axis(source, shape)))
+    return transpose(a, tuple(order))
+
+
+def reshape(a: Any, *lengths: Any, shape: Any = ()) -> Value:
+    value = as_result(a)
+    asked = new = as_integers(lengths[0] if len(lengths) == 1 else lengths or shape, "a length")
+    if asked.count(-1) == 1 and (rest := -prod(asked)) > 0:
+        new = tuple(value.node.size // rest if length == -1 else length for length in asked)
+    if prod(new) != value.node.size or min(new, default=0) < 0:
+        raise Misfit(f"shape {value.shape} has {counted(value.node.size, 'element')}, which do not make shape {asked}")
+    return value.moved(lambda node: graph.reshape(node, checked_shape(new)))
+
+
+def ravel(a: Any) -> Value:
+    return reshape(a, -1)
+
+
+def squeeze(a: Any, axis: Any = None) -> Value:
+    shape = as_result(a).shape
+    axes = [axis for axis, length in enumerate(shape) if length == 1] if axis is None else as_axes(axis, shape)
+    if any(shape[axis] != 1 for axis in axes):
+        raise Misfit(f"only an axis of length 1 can be squeezed, and the shape is {shape}")
+    return reshape(a, tuple(length for axis, length in enumerate(shape) if axis not in axes))
+
+
+def expand_dims(a: Any, axis: Any) -> Value:
+    value = as_result(a)
+    return sliced(value, (*[slice(None)] * as_axis(axis, (*value.shape, 1)), None))
+
+
+def flip(m: Any, axis: Any = None) -> Value:
+    value = as_result(m)
+    axes = as_axes(axis, value.shape)
+    return sliced(value, tuple(slice(None, None, -1 if axis in axes else 1) for axis in range(len(value.shape))))
+
+
+def broadcast_to(array: Any, shape: Any) -> Value:
+    value, shape = as_result(array), checked_shape(as_integers(shape, "a length"))
+    fits = (own in (1, length) for own, length in zip(value.shape[::-1], shape[::-1], strict=False))
+    if len(value.shape) > len(shape) or not all(fits):
+        raise Misfit(f"shape {value.shape} does not broadcast to {shape}")
+    return value.moved(lambda node: graph.broadcast(node, shape))
+
+
+def length(a: Any) -> int:
+    shape = as_result(a).shape
+    return shape[as_axis(0, shape)]

@@ -1,0 +1,1 @@
+"""Stable sorts of lanes of any length."""

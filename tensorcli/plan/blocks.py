@@ -1,0 +1,70 @@
+"""The blocks that a pass gets, from what its nodes need."""
+
+from functools import partial
+from math import inf, prod
+from typing import NamedTuple
+
+from tensorcli.core.budget import Budget
+from tensorcli.core.regions import Shape, enclosing_slab, grown
+from tensorcli.ir import cost
+from tensorcli.ir.jobs import Traversal
+from tensorcli.ir.needs import Needs, longest
+
+FEW = 16
+
+
+class Blocking(NamedTuple):
+    """A task decodes a tile, and computes on its blocks one by one."""
+
+    block: Shape
+    tile: Shape
+
+
+def choose_blocking(budget: Budget, shape: Shape, needs: Needs, traversal: Traversal) -> Blocking | None:
+    """None if the inputs cannot be read well in the way demanded."""
+
+    def rounded_up(lengths: Shape, steps: Shape) -> Shape:
+        return tuple(min(size, -(-n // step) * step) for size, n, step in zip(shape, lengths, steps, strict=True))
+
+    def tile_around(unit: Shape) -> Shape:
+        tile = rounded_up(rounded_up(unit, needs.chunk), needs.span)
+        return enclosing_slab(tile, shape) if traversal.ordered else tile
+
+    def fits(unit: Shape) -> bool:
+        # In one storage order a slab is one read whatever its length, so it can shrink to the cache at little cost.
+        is_one_read = prod(needs.run) <= budget.run_bytes and unit == enclosing_slab(unit, shape)
+        limit = budget.block_bytes if is_one_read else budget.tile_bytes
+        return prod(unit) * needs.weight <= limit and needs.chunks_fit(budget, tile_around(unit))
+
+    def slack(unit: Shape, axis: int) -> float:
+        """How little is lost by halving a block along an axis."""
+        length = unit[axis] / needs.span[axis]
+        if unit[axis] == shape[axis]:
+            return length / 4  # a complete axis lets a read run on into the next one, so it is spared longer
+        tops_up = preferred[axis] <= FEW * needs.span[axis]  # so few only lengthen a read along another axis
+        return inf if tops_up else length
+
+    unit = preferred = longest([needs.span, needs.run])
+    while not fits(unit) and unit != needs.span:
+        axis = max((axis for axis in range(len(shape)) if unit[axis] > needs.span[axis]), key=partial(slack, unit))
+        unit = (*unit[:axis], max(needs.span[axis], unit[axis] // 2), *unit[axis + 1 :])
+    unit = rounded_up(unit, needs.span)
+    if traversal.ordered:
+        unit = enclosing_slab(unit, shape)
+        if prod(unit) * needs.weight > max(budget.tile_bytes, needs.span_bytes):
+            return None
+    tile = tile_around(unit)
+    if needs.chunk_weight:
+        run_bytes = budget.run_bytes * prod(tile) / prod(tile_around(preferred))
+        has_short_runs = cost.repays_scratch(budget, run_bytes) and tile != enclosing_slab(tile, shape)
+        crowded = prod(tile) * traversal.result_bytes > budget.memory // 4
+        if has_short_runs or crowded or not needs.chunks_fit(budget, tile):
+            return None
+    first = () if traversal.ordered else traversal.reduced
+    column_major = not traversal.ordered and bool(shape) and needs.run[0] > 1 and needs.run[-1] == 1
+    axes = sorted(range(len(shape)), key=lambda axis: (axis not in first, axis if column_major else -axis))
+    elements = budget.block_bytes / max(needs.weight, traversal.result_bytes / 3)
+    tile = grown(tile, shape, elements, axes)
+    block = grown(unit, tile, elements, axes)
+    # A tile a little over one block would be cut into a block and a sliver.
+    return Blocking(tile if prod(tile) < 1.5 * prod(block) else block, tile)

@@ -1,1 +1,0 @@
-"""Runners: where the tasks of a pass are carried out."""
