@@ -22,7 +22,7 @@ REDUCTIONS = "sum prod mean var std min max ptp any all median quantile percenti
 AS_NAN = [name for name in FUNCTIONS if name.startswith("nan")] + ["isnan", "isfinite"]
 MOVES = "transpose swapaxes moveaxis reshape ravel squeeze expand_dims flip broadcast_to array take_along_axis".split()  # noqa: SIM905
 OTHERS = """argmin argmax count_nonzero cumsum cumprod softmax log_softmax sort argsort where allclose ismissing
-    len zeros ones full arange coord""".split()  # noqa: SIM905
+    len zeros ones full arange coord unsort argwhere concatenate stack csr_pack csr_resize csr_unpack""".split()  # noqa: SIM905
 TO_INTEGERS = [name for name in FUNCTIONS if re.fullmatch(r"u?int\d*|astype", name)]
 ELEMENTWISE = [call for call in CALLS if call[0] not in (*REDUCTIONS, *AS_NAN, *MOVES, *OTHERS, *TO_INTEGERS)]
 
@@ -180,6 +180,18 @@ def test_conditions_masks_and_joins(cli, rng):
     (joined,) = cli.json("concat", *args, "-o", "j.npy")["outputs"]
     assert_same(load("j.npy"), np.ma.concatenate([x, y]).filled(nan))
     assert (joined["missing"], joined["nan"]) == (x.mask.sum() + y.mask.sum(), np.isnan(x.filled(0)).sum())
+
+
+@pytest.mark.seeds(5)
+def test_searches_and_joins_in_a_program(cli, rng):
+    x = random_masked(rng)
+    args = save(x), *random_limits(rng)
+    assert_masked(computed(cli, "stack([x, x], axis=-1)", *args), np.ma.stack([x, x], axis=-1))
+    assert_masked(computed(cli, "unsort(sort(x), argsort(x))", *args), x)
+    assert_same(cli.result("eval", "argwhere(x > 1)", *args), np.argwhere((x > 1).filled(False)))
+    np.testing.assert_array_equal(
+        cli.result("eval", "csr_pack(x.reshape(1, -1))", *args)[0], x.astype(float).filled(nan).flat
+    )
 
 
 GAPPY = np.ma.array(np.int16([4, 0, 0, -2]), mask=[0, 1, 0, 0])

@@ -65,8 +65,16 @@ class Computation:
         }
 
     def _explain(self, step: Step) -> None:
-        if step.reason:
-            self._explained.append(step.described(self._workspace.budget))
+        """Arithmetic on the small results of a pass is shown as the end of that pass."""
+        if not step.reason:
+            return
+        budget = self._workspace.budget
+        described, last = step.described(budget), self._explained[-1] if self._explained else None
+        if last and step.is_afterthought(budget):
+            last["writes"] += described["writes"]
+            last["memory"] = max(last["memory"], described["memory"])
+        else:
+            self._explained.append(described)
 
 
 def execute(step: Step, workspace: Workspace) -> Any:

@@ -84,7 +84,7 @@ type Work = OnBlocks | OnEntries | Directly | Answer
 class Job[Outcome](Later[Outcome]):
     """Its nodes have one shape. The planner readies them, and then asks for its work: on entries first, if it can."""
 
-    reason: str  # for a plan to say: "to ..."
+    reason: str  # for a plan to say: "to ..."; nothing, if it is too small to mention
     decides = ""  # what the rest of a plan waits for, if there is more to plan
     takes_entries = False
 

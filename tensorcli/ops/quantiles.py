@@ -1,6 +1,7 @@
 """Exact quantiles, from sorted lanes."""
 
-from math import floor, inf, nan
+from collections.abc import Sequence
+from math import floor, nan
 from typing import Any
 
 from tensorcli.core.arrays import Array, Namespace
@@ -8,67 +9,78 @@ from tensorcli.core.dtypes import FLOAT64, INT64
 from tensorcli.core.errors import Error
 from tensorcli.core.regions import replaced
 from tensorcli.ir import graph
+from tensorcli.ir.graph import Node
 from tensorcli.ir.value import Value, as_value, typed
 from tensorcli.ops import shaping
 from tensorcli.ops.arguments import as_real
-from tensorcli.ops.creation import coord, full
+from tensorcli.ops.creation import full
 from tensorcli.ops.elementwise import composite
 from tensorcli.ops.elementwise.arithmetic import apply, compare, where
-from tensorcli.ops.elementwise.casts import astype
-from tensorcli.ops.reduce.functions import extreme
 from tensorcli.ops.reduce.reducing import Reducing, present, widened_for
 from tensorcli.ops.sort.lanes import sort
+from tensorcli.ops.take import taken
 
 
 def quantile(scale: int, skip_nan: bool, a: Any, q: Any, axis: Any = None, *, keepdims: Any = False) -> Value:
     """Exact, with NumPy's linear interpolation. `q` runs from 0 to `scale`; a list of them adds a first axis."""
-    if isinstance(q, tuple) and q:
-        rows = [shaping.expand_dims(quantile(scale, skip_nan, a, one, axis, keepdims=keepdims), 0) for one in q]
-        which, result = coord(full((len(q), *[1] * (len(rows[0].shape) - 1)), 0), 0), rows[0]
-        for index, row in enumerate(rows):
-            result = where(compare("equal", which, index), row, result)
-        return result
-    if not 0 <= (share := as_real(q, "q") / scale) <= 1:
+    shares = [as_real(one, "q") / scale for one in (q if isinstance(q, tuple) and q else [q])]
+    if not all(0 <= share <= 1 for share in shares):
         raise Error(f"q must be between 0 and {scale}")
     over = Reducing(a, axis, keepdims, skip_nan)
     (value, spoilt), shape = over.by_skipping_nan(), replaced(over.value.shape, over.axes, 1)
     if value.dtype.kind == "c":
         raise Error("a quantile needs real numbers, not complex ones")
     if not over.count:
-        return over.float_result(full(shape, nan))
-    if len(over.axes) != 1:
-        kept = [axis for axis in range(len(shape)) if axis not in over.axes]
-        value = shaping.reshape(
-            shaping.transpose(value, (*kept, *over.axes)), (*(shape[axis] for axis in kept), over.count)
-        )
-    lanes = Reducing(value, over.axes[0] if len(over.axes) == 1 else -1, skip_nan=bool(over.skipped))
-    return over.float_result(spoilt(over.result(graph.reshape(_between_neighbours(lanes, share).node, shape))))
+        rows = full((len(shares), *shape), nan)
+    else:
+        if len(over.axes) != 1:
+            kept = [axis for axis in range(len(shape)) if axis not in over.axes]
+            value = shaping.reshape(
+                shaping.transpose(value, (*kept, *over.axes)), (*(shape[axis] for axis in kept), over.count)
+            )
+        lanes = Reducing(value, over.axes[0] if len(over.axes) == 1 else -1, skip_nan=bool(over.skipped))
+        found = shaping.moveaxis(_between_neighbours(lanes, shares), lanes.axes[0], 0)
+        rows = spoilt(over.result(graph.reshape(found.node, (len(shares), *shape))))
+    finished = over.finish(over.rounded(rows), added_axes=1)
+    return finished if isinstance(q, tuple) else shaping.sliced(finished, (0,))
 
 
-def _between_neighbours(lanes: Reducing, share: float) -> Value:
-    (axis,) = lanes.axes
-    in_order = typed(sort(False, lanes.value, axis).node)
+def _between_neighbours(lanes: Reducing, shares: Sequence[float]) -> Value:
+    """Each lane becomes its quantiles."""
+    (axis,), many = lanes.axes, len(shares)
+    in_order = sort(False, lanes.value, axis).node
 
-    def ranked(rank: Value | int) -> Value:
-        if isinstance(rank, int):
-            picked = typed(graph.along(in_order.node, axis, range(rank, rank + 1)))
-        else:
-            alone = where(compare("equal", coord(in_order, axis), rank), in_order, -inf)
-            picked = extreme("max", False, alone, axis, keepdims=True)
-        return widened_for(picked, FLOAT64)
+    def along_lanes(numbers: Sequence[float]) -> Value:
+        lengths = replaced((1,) * len(in_order.shape), [axis], len(numbers))
+        return shaping.reshape(as_value(tuple(numbers)), lengths) if len(numbers) > 1 else as_value(numbers[0])
+
+    def part(node: Node, start: int, length: int) -> Value:
+        return widened_for(typed(graph.along(node, axis, range(start, start + length))), FLOAT64)
+
+    def ranked(ranks: Sequence[int]) -> Value:
+        """One rank, or those of one lane, are sliced out, so that a merge works out nothing else."""
+        if len(ranks) > 1 and in_order.size > lanes.count:
+            places = graph.broadcast(along_lanes(ranks).node, replaced(in_order.shape, [axis], many))
+            return part(taken(in_order, places, axis), 0, many)
+        picked, order = part(in_order, ranks[0], 1), along_lanes(range(len(ranks)))
+        for place, rank in enumerate(ranks[1:], 1):
+            picked = where(compare("equal", order, place), part(in_order, rank, 1), picked)
+        return picked
 
     if isinstance(count := present(lanes), int):
-        rank = share * (count - 1)
-        neighbours = ranked(floor(rank)), ranked(min(floor(rank) + 1, count - 1)), as_value(rank - floor(rank))
-        last = ranked(count - 1)  # NaN sorts last, and makes the answer NaN
+        exact = [share * (count - 1) for share in shares]
+        below, above = ranked([*map(floor, exact)]), ranked([min(floor(rank) + 1, count - 1) for rank in exact])
+        fraction, last = along_lanes([rank - floor(rank) for rank in exact]), ranked([count - 1])
     else:
         top = composite.maximum(composite.subtract(count, 1), 0)
-        ranks = composite.multiply(top, share)
-        below = astype(ranks, INT64)
-        above = composite.minimum(composite.add(below, 1), top)
-        neighbours = (last := ranked(below)), ranked(above), composite.subtract(ranks, below)
-    between = typed(graph.mapped(interpolate, [value.node for value in neighbours], FLOAT64))
-    return where(apply("isnan", None, last), nan, between)
+        ranks = composite.multiply(top, along_lanes([*shares, *shares]))
+        whole_ranks = typed(graph.cast(ranks.node, INT64))
+        places = composite.minimum(composite.add(whole_ranks, along_lanes([0] * many + [1] * many)), top)
+        both = taken(in_order, graph.cast(places.node, INT64), axis)
+        last, above = (below := part(both, 0, many)), part(both, many, many)
+        fraction = part(composite.subtract(ranks, whole_ranks).node, 0, many)
+    between = typed(graph.mapped(interpolate, [below.node, above.node, fraction.node], FLOAT64))
+    return where(apply("isnan", None, last), nan, between)  # NaN sorts last, and makes the answer NaN
 
 
 def median(skip_nan: bool, a: Any, axis: Any = None, *, keepdims: Any = False) -> Value:

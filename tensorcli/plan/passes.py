@@ -21,8 +21,8 @@ from tensorcli.plan.steps import BlockPass, Step
 from tensorcli.plan.survey import Survey
 
 
-class TooLarge(Exception):
-    """A pass does not fit, and some of its nodes have been set apart for passes of their own."""
+class StartOver(Exception):
+    """Nodes that were ready are no longer: some were set apart for passes of their own, or an input was copied."""
 
 
 class Passes:
@@ -184,7 +184,7 @@ class Passes:
         if _open_bytes(group, ordered=True) > self._budget.chunk_bytes:
             draft.buffer((source.tensor for source in draft.sources(nodes)), "to read a pipe in any order")
         if not all(goal.sinks for goal in group):
-            reason = "to finish a reduction" if group[0].folds else "to compute once what many blocks need"
+            reason = "to reduce what spans many blocks" if group[0].folds else "to compute once what many blocks need"
         step = self._pass(nodes, goals, _traversal(group), self._writes(nodes[0].shape, weights), reason)
         step.outputs = [*dict.fromkeys(goal.label for goal in goals if goal.label)]
         self._add(step, [sink for goal in goals for sink in goal.sinks if isinstance(sink, Temporary)])
@@ -230,6 +230,8 @@ class Passes:
                 if chunks := source.tensor.chunks:  # the order that makes the longest writes
                     order = sorted(range(len(chunks)), key=lambda at: (chunks[at] >= source.shape[at], chunks[at]))
                     self._copy(source, order, no_needs(source.shape, 1), "to decode each chunk once")
+            if draft.waiting(nodes):
+                raise StartOver
             return self._pass(nodes, work, traversal, least, reason)
         step = BlockPass(
             reason=reason,
@@ -243,7 +245,7 @@ class Passes:
         )
         if not budget.allows(max(step.computing_bytes, step.decoding_bytes)) and (calls := self._separable(nodes)):
             draft.choose(apart=calls)
-            raise TooLarge
+            raise StartOver
         budget.require(step.decoding_bytes, "decoding one chunk")
         budget.require(step.computing_bytes, "one lane")
         return step

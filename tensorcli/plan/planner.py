@@ -22,7 +22,7 @@ from tensorcli.ir.operation import Operation
 from tensorcli.ir.temporary import Temporary
 from tensorcli.plan import sparse
 from tensorcli.plan.draft import Draft, Known
-from tensorcli.plan.passes import Passes, TooLarge
+from tensorcli.plan.passes import Passes, StartOver
 from tensorcli.plan.steps import DirectStep, EntryPass, Step
 from tensorcli.plan.survey import Survey
 
@@ -83,7 +83,7 @@ class Planner(Draft):
 
     def _do(self, job: Job[Any]) -> Any:
         while True:
-            with suppress(TooLarge):  # what was set apart is now a barrier
+            with suppress(StartOver):  # what was set apart is now a barrier
                 return self._attempt(job)
 
     def _attempt(self, job: Job[Any]) -> Any:
@@ -120,7 +120,7 @@ class Planner(Draft):
         for related in self._related([goal for goal in job.goals if goal not in self.written]):
             self.focus[job] = related
             while pending := [goal for goal in related if goal not in self.written]:
-                with suppress(TooLarge):
+                with suppress(StartOver):
                     self._round(pending, [], job.reason)
 
     def _related(self, goals: Sequence[Goal]) -> list[list[Goal]]:
@@ -156,7 +156,7 @@ class Planner(Draft):
         """Plan the steps that `nodes` wait for."""
         self.let_go()
         while self.waiting(nodes):
-            with suppress(TooLarge):
+            with suppress(StartOver):
                 self._round([], nodes, "")
 
     def _round(self, pending: Sequence[Goal], wanted: Sequence[Node], reason: str) -> None:

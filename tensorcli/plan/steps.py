@@ -13,6 +13,7 @@ from tensorcli.core.regions import Grid, Shape, whole
 from tensorcli.core.sparse import Scattered, Sparse
 from tensorcli.core.tensor import Tensor
 from tensorcli.ir.entries import ENTRY_BYTES, StoredEntries
+from tensorcli.ir.graph import walk
 from tensorcli.ir.jobs import Directly, Goal, OnBlocks, OnEntries, Traversal
 from tensorcli.ir.needs import Needs
 from tensorcli.ir.schedule import Schedule
@@ -37,6 +38,9 @@ class Step:
     def tasks(self, budget: Budget) -> tuple[int, int]:
         """How many, and the bytes that each takes."""
         return 1, 0
+
+    def is_afterthought(self, budget: Budget) -> bool:
+        return False
 
     def described(self, budget: Budget) -> dict[str, Any]:
         reads: Counter[str] = Counter()
@@ -108,6 +112,12 @@ class BlockPass(Step):
     def tasks(self, budget: Budget) -> tuple[int, int]:
         waiting = 2 * prod(self.blocking.tile) * (self.traversal.result_bytes + self.needs.weight * self.pipes)
         return -(-len(self.grid) // self.batch(budget)), int(self.decoding_bytes + self.computing_bytes + waiting)
+
+    def is_afterthought(self, budget: Budget) -> bool:
+        """Whether it goes once through no more than a tile, of what earlier steps left in memory."""
+        reached = [*walk((tensor for tensor, _ in self.reads()), lambda tensor: tensor.parts())]
+        is_at_hand = all(it.in_memory if isinstance(it, Temporary) else not it.label for it in reached)
+        return is_at_hand and bool(reached) and prod(self.shape) * self.needs.weight <= budget.tile_bytes
 
     def reads(self) -> Iterable[tuple[Tensor, int]]:
         return ((tensor, prod(len(axis) for _, axis in window)) for tensor, window in self.schedule.reads.values())

@@ -12,6 +12,7 @@ from tensorcli.ir.lanes import PLACED
 from tensorcli.ir.later import Awaited
 from tensorcli.ir.needs import Needs, combined, longest, no_needs, run_shape
 from tensorcli.ir.sparsity import note_sparse
+from tensorcli.plan.blocks import FEW
 
 
 class Choices(NamedTuple):
@@ -84,11 +85,17 @@ class Survey:
     def _map(self, node: Map, args: Sequence[Node]) -> Needs | None:
         parts: dict[Node, Needs | None] = {}
         for arg in args:
-            needs = self.needs[arg].rearranged([*[None] * (len(node.shape) - len(arg.shape)), *range(len(arg.shape))])
+            needs = self.needs[arg].rearranged(_aligned(arg, node))
             parts[arg] = needs if arg.size == node.size else self._stretched(node, arg, needs)
         if None in parts.values():
             return None
         needs = combined([no_needs(node.shape, 1), *filter(None, parts.values())])
+        largest = max(args, key=lambda arg: arg.size)
+        if prod(needs.run) == 1 and largest.size * largest.dtype.itemsize > self.budget.tile_bytes:
+            # All are broadcast, so blocks suit the reads of the largest, and use each of those a few times.
+            lengths = zip(node.shape, _aligned(largest, node), strict=True)
+            runs = (min(length, FEW) if axis is None else self.needs[largest].run[axis] for length, axis in lengths)
+            needs = needs._replace(run=tuple(runs))
         spans = {arg: part.span_bytes for arg, part in parts.items() if part and prod(part.span) > 1}
         if len(spans) > 1 and needs.span_bytes > 2 * max(self.budget.lane_bytes, *spans.values()):
             self.barriers[min(spans, key=lambda arg: arg.size)] = None  # lanes that cross each other
@@ -141,3 +148,9 @@ class Survey:
             read = needs.scaled(call.length / length)._replace(span=replaced(needs.span, call.axes, length))
             fits = not long and not read.lies_across_storage(budget)
         return (isinstance(call, Lanes) and PLACED in call.hints) or (fits and needs.chunks_fit(budget, needs.span))
+
+
+def _aligned(arg: Node, node: Node) -> list[int | None]:
+    """The axis of an argument that runs along each of a node's, or None where it is broadcast."""
+    added: list[int | None] = [None] * (len(node.shape) - len(arg.shape))
+    return added + [None if length == 1 else axis for axis, length in enumerate(arg.shape)]

@@ -84,13 +84,13 @@ class Reducing:
         """A value for a node that still has the reduced axes, with no cell missing yet."""
         return replace(typed(node, limits), faults=self._faults)
 
-    def squeezed(self, value: Value) -> Value:
-        return value if self.keepdims else squeeze(value, self.axes)
+    def squeezed(self, value: Value, added_axes: int = 0) -> Value:
+        return value if self.keepdims else squeeze(value, tuple(axis + added_axes for axis in self.axes))
 
-    def finish(self, value: Value) -> Value:
-        """A reduction's result, which is missing where its whole lane is."""
+    def finish(self, value: Value, added_axes: int = 0) -> Value:
+        """A reduction's result, perhaps with new axes in front. It is missing where its whole lane is."""
         empty = compare("equal", self.count_of(self.missing), self.count).node if self.missing and self.count else None
-        return self.squeezed(replace(value, missing=empty))
+        return self.squeezed(replace(value, missing=empty), added_axes)
 
     def float_result(self, value: Value) -> Value:
         return self.finish(self.rounded(value))

@@ -112,7 +112,7 @@ def _is_in_order(lane: Node, descending: bool, budget: Budget) -> Later[bool]:
     def peek(workspace: Workspace) -> Eventually[bool]:
         return is_sorted(np, tensor.read(head)[None], descending) and IsInOrder(lane, descending)
 
-    return Chore("to see whether the lane may be in order already", "", Directly(peek, usual=False))
+    return Chore("", "", Directly(peek, usual=False))
 
 
 class IsInOrder(Job[bool]):
