@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from dataclasses import replace
+from copy import replace
 from functools import partial
 
 from benchmarks.harness import Job, cupy, numexpr, numpy, python, torch

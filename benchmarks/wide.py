@@ -16,9 +16,8 @@ COMMANDS = {
     "sort --indices": ("sort {x} --axis {axis} --indices", "r = x.argsort({axis}, kind='stable')"),
     "sort --top": (
         "sort {x} --axis {axis} --top {k}",
-        "x = np.moveaxis(x, {axis}, -1); x = -x if x.dtype.kind == 'f' else ~x\n"
-        "r = np.sort(np.partition(x, {k} - 1)[..., :{k}])\n"
-        "r = np.moveaxis(-r if r.dtype.kind == 'f' else ~r, -1, {axis})",
+        "x = np.moveaxis(x, {axis}, -1); x.partition({k} - 1, descending=True)\n"
+        "r = np.moveaxis(np.sort(x[..., :{k}], descending=True), -1, {axis})",
     ),
     "unsort": (
         "unsort {x} --axis {axis} --indices order.npy",

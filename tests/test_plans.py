@@ -112,6 +112,14 @@ def test_a_pipe_is_buffered_only_if_it_must_be(cli, program, copies):
     assert sum("a pipe" in step["reason"] for step in plan["passes"]) == copies
 
 
+@pytest.mark.parametrize(("job", "copies"), [("eval x-mean(x) x.h5", 1), ("diff x.h5 x.h5[::-1]", 0), ("sort x.h5", 0)])
+def test_a_compressed_input_is_held_only_if_much_of_it_is_read_again(cli, job, copies):
+    with h5py.File("x.h5", "w") as file:
+        file.create_dataset("x", (10**7,), "f4", compression="gzip")
+    plan = cli.json(*job.split(), "--memory", "4G", "--explain")
+    assert sum("decode it only once" in step["reason"] for step in plan["passes"]) == copies
+
+
 def test_the_threads_do_not_shape_the_blocks(cli):
     args = "eval", "sum(x - mean(x, axis=0))", hollow("x.npy", HUGE), "--memory", "1G", "--explain", "--threads"
     one, many = ([step["block"] for step in cli.json(*args, threads)["passes"]] for threads in (1, 64))

@@ -46,6 +46,7 @@ SPELLINGS = {
     "indented with tabs": "\t1.5\t-2\n\t3\t40\n",
     "labels": "name,x,y\nfirst one,1.5,-2\nsecond,3,40\n",
     "dates": "2024-01-01 12:00\t1.5\t-2\n2024-01-02 12:00\t3\t40\n",
+    "other dates": "1.5,5.1.2027,-2,2027-01,12:00\n3,6.1.2027,40,2027-02,1/2/27\n",
     "pandas": ",0,1\n0,1.5,-2\n1,3,40\n",
     "R's write.csv": '"","V1","V2"\n"1",1.5,-2\n"2",3,40\n',
     "R's write.table": '"V1" "V2"\n"1" 1.5 -2\n"2" 3 40\n',
@@ -81,6 +82,13 @@ def test_spellings_of_one_table(cli, spelling):
         (",1.5\n,2\n3,4\n", [[nan, 1.5], [nan, 2], [3, 4]]),
         ("kind,n\nall,1\ntotal,2\nall,3\ntotal,4\n", [1, 2, 3, 4]),
         ("Totally fine,1\nTotal sales,2\n", [1, 2]),
+        ("n,a\nx,\ny,1\n", [nan, 1]),
+        (",a,b\n0,,\n1,1.5,2\n", [[nan, nan], [1.5, 2]]),
+        (",a,a\n,mean,max\nb,,\n4,1.5,2\n5,3,4\n", [[1.5, 2], [3, 4]]),
+        ("n,a,b\nx,1,2\n#2,NA,\nz,5,6\n", [[1, 2], [nan, nan], [5, 6]]),
+        ("a;b\n1,5;2\n#NV;4\n", [[1.5, 2], [nan, 4]]),
+        ("element,Na\nx,2\ny,4\n", [2, 4]),
+        ('a,t\n1,"x\n\n2,3"\n2,z\n3,"y\n# z\n4,5"\n', [1, 2, 3]),
         ("1 2\t3\n4 5\t6\n", [[1, 2, 3], [4, 5, 6]]),
         ("1.234;0.125\n", [[1.234, 0.125]]),
         (b"\xb5m,\xb0C\n1,2\n", [[1, 2]]),
@@ -121,6 +129,14 @@ def test_header_option_settles_it(cli, text, option, expected):
         ("a,b\n1,2\n,\n3,4\n", "line 3 has only separators"),
         ("a,b\n1,2\n#####,4\n", "line 3, column 1: '#####'"),
         ("a\n######\n1\n2\n", "line 2, column 1: '######'"),
+        ("n,a,b\nParis, TX,1,2\nLyon,3,4\nRome,5,6\n", "line 2, column 4: this row has 4 cells"),
+        ("New York 1 2\nParis 3 4\nRome 5 6\n", "line 1, column 4: this row has 4 cells"),
+        ("n,a,b\nx,<LOD,<LOD\ny,1,2\nz,3,4\n", "line 2, column 2: '<LOD'"),
+        ("n,a,b\nx,1,2\n#2,3,oops\nz,5,6\n", "line 3, column 3: 'oops'"),
+        *((f"a,b\n1,2\n{it},4\n5,6\n", f"line 3, column 1: '{it}'") for it in ("#SPILL!", "#WERT!", "##")),
+        *((f"a,b\n1,{it}\n2,{it}\n", "line 2, column 2") for it in ("1+2i", "\N{EN DASH}5", "'1.5'", "1.2±0.4", "3*")),
+        ("[1.5, 2.5, 3.5]\n", "column 3: '3.5]'"),
+        ("t v\n0,1 2,5\n0,2 4,5\n", "line 2, column 2: '1 2'"),
         ("a,share\n1,12%\n2,5%\n", "line 2, column 2: '12%'"),
         ("1,2\n" * 600 + "3,oops\n", "line 601, column 2: 'oops'"),
         ("a,b\n" + "1,\n" * 600 + "1,2\n3,oops\n", "line 603, column 2: 'oops'"),
@@ -165,6 +181,10 @@ def test_summary_says_what_was_skipped(cli):
     [
         ("name,a\nx,1\ny,3\nGrand Total,4\n,\n# end\n", [1, 3], "the last row, which is labelled Grand Total"),
         ("year,a\n2020,1\n2021,3\nTOTAL,4", [[2020, 1], [2021, 3]], "labelled TOTAL"),
+        ("n,a\nx,1\ny,3\nTotal,4\n,\nSource: a survey,\n", [1, 3], "labelled Total"),
+        ('"","2020","Sum"\n"x",1,1\n"y",3,3\n"Sum",4,4\n', [[1, 1], [3, 3]], "labelled Sum"),
+        ("r,p,All\nx,1,1\ny,3,3\nAll,4,4\n", [[1, 1], [3, 3]], "labelled All"),
+        *((f"1,{it}\n2,{it}\n", [1, 2], "column 2 as words") for it in ("tensor(0.5)", "5 mmol/L", "1.23(4)")),
         ("a,1\nb,2\n3,3\n", [1, 2, 3], "column 1 as words, with 1 cell"),
         ("1,5kg\n2,6kg\n", [1, 2], "column 2 as words, with 2 cells"),
         ("Results\n7\t1.5\n9\t2.5\n", [1.5, 2.5], "column 1 as labels"),
@@ -301,3 +321,11 @@ def test_a_piped_number_takes_the_type_of_what_it_meets(cli, dtype):
     piped = cli("eval", "max(x)", "x.npy").out
     assert cli.result("eval", "x == m", "x.npy", "m=-", stdin=piped).tolist() == [False, True]
     assert cli.result("eval", "x / m", "x.npy", "m=-", stdin=piped)[1] == 1
+
+
+def test_the_first_row_of_a_wide_table(cli, monkeypatch):
+    monkeypatch.setattr(sample, "WIDE_LINE", 200)
+    full, sparse = ",".join(["1.5"] * 300) + "\n", "," * 290 + "7" + "," * 9 + "\n"
+    assert np.nansum(cli.result("convert", table(sparse + full * 2)), axis=1).tolist() == [7, 450, 450]
+    assert np.nansum(cli.result("convert", table(f"a,{sparse}b,{full}c,{full}")), axis=1).tolist() == [7, 450, 450]
+    assert "may number the columns" in cli.fails("convert", table(",".join(map(str, range(300))) + "\n" + full * 2))

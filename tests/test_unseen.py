@@ -175,3 +175,22 @@ def test_an_address_with_a_scheme_is_no_path(cli, args):
     np.save("gs:/bucket/x.npy", [1])
     message = cli.fails(*args.split())
     assert ":// addresses are not supported" in message and "secret" not in message
+
+
+def test_numbers_behind_several_links_or_odd_names_are_seen(cli):
+    with h5py.File("a.h5", "w") as file:
+        file["raw/bad"], file["run/ok"], file["#refs#/a"] = [np.nan], [1.0], [np.nan]
+        file["run/data"], file["latest"] = file["raw"], h5py.SoftLink("/run")
+        file["raw/back"] = h5py.SoftLink("/run")
+        file["far"], file["h/ok"], file["h/link"] = h5py.ExternalLink("gone.h5", "/"), [1], h5py.SoftLink("/far/x")
+    assert [cli.run("check", f"a.h5:/{group}").status for group in ("latest", "#refs#", "h")] == [1, 1, 2]
+    for path, value in (("a.safetensors", 1), ("b.safetensors", 2)):
+        save_file({"/w": np.array([value]), "w": np.array([0])}, path)
+    assert cli.run("diff", "a.safetensors", "b.safetensors").status == 1
+
+
+def test_a_member_named_like_a_part_of_another_sparse_layout_is_kept(cli):
+    sparse.save_npz("s.npz", sparse.csr_array(np.eye(2)))
+    np.savez("a.npz", **np.load("s.npz"), offsets=[np.nan])
+    cli("eval", "x * 2", "a.npz", "-fo", "a.npz")
+    assert (cli.run("check", "a.npz").status, sparse.load_npz("a.npz").sum()) == (1, 4)

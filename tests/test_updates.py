@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from faults import contents, leftovers
+from safetensors import safe_open
 from scipy import sparse
 from support import assert_same, load, pick, random_limits
 from test_nothing_lost import race, save
@@ -232,3 +233,104 @@ def test_a_turn_of_another_machine_is_waited_for_until_it_falls_silent(cli, monk
     assert time.monotonic() > started + 0.3 and not leftovers()
     with pytest.raises(Exception, match="was taken over"):
         stalled.require_held()
+
+
+def test_replace_needs_force_even_for_a_lone_tensor(cli):
+    save("a.h5", x=[1.0]), save("n.npz", z=[2])
+    assert "--force" in cli.fails("convert", "--all", "n.npz", "-o", "a.h5:/x", "--replace")
+
+
+def test_a_batch_does_not_mix_whole_containers_with_older_ones(cli):
+    save("p.h5", x=[1]), save("q.h5", x=[2]), save("o.h5", **{"p/x": [0], "p/stale": [0], "other": [0]})
+    args = "convert", "--all", "--each", "[pq].h5", "-fqo", "o.h5:/{stem}"
+    assert "also holds /p/stale;" in cli.fails(*args)
+    assert "--merge shares one" in cli.fails(*args, "--replace")
+    cli(*args, "--merge")
+    assert [load(f"o.h5:{name}").item() for name in ("p/x", "q/x", "p/stale")] == [1, 2, 0]
+
+
+def test_a_batch_adds_to_an_h5ad(cli):
+    anndata.AnnData(np.ones((3, 2))).write("a.h5ad"), np.save("u.npy", np.eye(3)), np.save("v.npy", np.eye(3))
+    cli("convert", "--each", "[uv].npy", "-o", "a.h5ad:/obsm/{stem}")
+    assert sorted(anndata.read_h5ad("a.h5ad").obsm) == ["u", "v"]
+
+
+@pytest.mark.parametrize("names", [("g/x", "hard"), ("g/x", "soft/x"), ("g/new", "soft/new")])
+def test_two_names_for_one_place_take_no_two_results(cli, names):
+    with h5py.File("a.h5", "w") as file:
+        file["g/x"] = [1]
+        file["hard"], file["soft"] = file["g/x"], h5py.SoftLink("/g")
+    outputs = "-o", f"p=a.h5:{names[0]}", "-o", f"q=a.h5:{names[1]}"
+    assert "two names for one tensor" in cli.fails("eval", "p = [2]; q = [3]", "-f", *outputs)
+
+
+def test_another_dtype_keeps_the_fill_large_attributes_and_the_compression(cli):
+    hdf5plugin.register()
+    with h5py.File("a.h5", "w", libver="latest") as file:
+        x = file.create_dataset("x", data=np.zeros((256, 256), "f4"), fillvalue=np.nan, **hdf5plugin.Bitshuffle())
+        x.attrs["long"] = np.arange(20_000.0)
+    cli("convert", "a.h5", "-fo", "a.h5:x", "--dtype", "float64", "--in-place")
+    with h5py.File("a.h5") as file:
+        x = file["x"]
+        assert (np.isnan(x.fillvalue), len(x.attrs["long"]), x.id.get_storage_size() < 20_000) == (True, 20_000, True)
+
+
+def test_batches_array_types_and_enums_keep_what_is_theirs(cli):
+    with h5py.File("a.h5", "w") as file:
+        file["batch"] = np.ones((2, 2, 3))
+        file.create_dataset("rows", (4,), ("f8", (3,)))
+        file.create_dataset("kinds", data=[0, 1], dtype=h5py.enum_dtype({"off": 0, "on": 1}, "u1"))
+        for name in [*file]:
+            file[name].attrs["units"] = "m"
+    for command, name in (("csr-pack", "batch"), ("csr-unpack", "batch"), ("convert", "rows"), ("convert", "kinds")):
+        cli(command, f"a.h5:{name}", "-fo", f"a.h5:{name}", "--compress")
+    with h5py.File("a.h5") as file:
+        assert [item.attrs["units"] for item in file.values()] == ["m"] * 3
+        assert h5py.check_enum_dtype(file["kinds"].dtype) == {"off": 0, "on": 1}
+
+
+def test_a_sparse_matrix_can_still_be_appended_to(cli):
+    anndata.AnnData(sparse.csr_matrix(np.eye(3))).write("a.h5ad")
+    with h5py.File("a.h5ad", "a") as file:
+        file["X/data"].attrs["units"] = "counts"
+    cli("csr-pack", "-e", "x + 1", "a.h5ad", "-fo", "a.h5ad")
+    with h5py.File("a.h5ad", "a") as file:
+        anndata.io.sparse_dataset(file["X"]).append(sparse.csr_matrix(np.eye(3)))
+        assert (file["X/data"].attrs["units"], len(file["X/data"])) == ("counts", 12)
+
+
+def test_writes_that_would_break_a_neighbour_are_refused(cli):
+    with h5py.File("v.h5", "w") as file:
+        file["x"], layout = np.arange(4, dtype="i2"), h5py.VirtualLayout((4,), "i2")
+        layout[:] = h5py.VirtualSource(".", "x", (4,))
+        file.create_virtual_dataset("v", layout)
+    for program in ("arange(2)", "arange(4) / 2"):
+        assert "/v takes its values from /x" in cli.fails("eval", program, "-fo", "v.h5:x")
+    np.savez("r.npz", t=np.zeros(2, [("a", "f8")]))
+    assert "t is not a group" in cli.fails("eval", "x + 1", "r.npz:t/a", "-o", "r.npz:t/a")
+    table = pd.DataFrame({"a": [1, 2]}, index=["0", "1"])
+    anndata.AnnData(np.eye(2), obsm={"df": table}).write("a.h5ad"), save("z.npz", a=[1, 2])
+    for group in ("obsm/df", "obs/_index"):
+        assert "--replace would" in cli.fails("convert", "--all", "z.npz", "-fo", f"a.h5ad:{group}", "--replace")
+
+
+@pytest.mark.parametrize(("option", "step"), [("-q", "200"), ("--merge", "100")])
+def test_a_whole_model_brings_its_own_metadata(cli, option, step):
+    for path, own in (("a.h5", "100"), ("b.h5", "200")):
+        with h5py.File(path, "w") as file:
+            file["w"], file.attrs["step"] = [1.0], own
+    cli("convert", "--all", "a.h5", "-o", "a.safetensors")
+    for target in ("a.h5", "a.safetensors"):
+        cli("convert", "--all", "b.h5", "-fo", target, option)
+    with h5py.File("a.h5") as file, safe_open("a.safetensors", "np") as model:
+        assert file.attrs["step"] == model.metadata()["step"] == step
+
+
+def test_an_update_through_a_link_or_past_a_new_encoding_undoes_no_other(cli, monkeypatch):
+    with h5py.File("a.h5", "w") as file, h5py.File("l.h5", "w") as links:
+        file["n"], links["n"] = [0.0], h5py.ExternalLink("a.h5", "/n")
+        file["n"].attrs["add_offset"] = 5.0
+    for source in ("a.h5:n", "l.h5:n"):
+        meanwhile(monkeypatch, lambda: cli("eval", "[0.0]", "-fqo", "a.h5:n"))
+        assert "was replaced after" in cli.run("eval", "x + 1", source, "-fo", "a.h5:n").err
+        assert load("a.h5:n") == 0

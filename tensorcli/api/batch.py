@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import chain
@@ -39,10 +39,13 @@ def run(request: Request, settings: Settings, onlooker: Onlooker) -> Outcome:
 
         read_program(program)  # a mistake in it is then reported once
     reports: list[Report] = []
+    is_whole = request.arguments.get("everything") and not request.arguments.get("merge")
     with engine_for(settings, onlooker) as engine:
         if settings.explain:
             return commands.perform(matches(request)[0].request, settings, engine, onlooker)
         with Staging(matches(request), settings, engine.workspace) as staging:
+            if staging.containers and request.arguments.get("replace"):
+                raise UsageError("With --each, --replace needs an output file for each input; --merge shares one.")
             with closing(done := _run_all([item for item in staging.items if not item.outcome], settings, engine)):
                 for item in staging.items:
                     reports.append(
@@ -52,7 +55,7 @@ def run(request: Request, settings: Settings, onlooker: Onlooker) -> Outcome:
                     if not staging.containers:
                         onlooker.file_done(report)
             for container, staged in staging.containers.items():
-                _gather(container, staged, settings, engine)
+                _gather(container, staged, not is_whole, settings, engine)
         for report in reports if staging.containers else ():
             onlooker.file_done(report)
         figures = with_speed(engine.figures(), (tensor for report in reports for tensor in report.get("inputs", ())))
@@ -96,20 +99,21 @@ def _run_some(settings: Settings, requests: Sequence[Request]) -> list[Attempt]:
     return tried
 
 
-def _gather(container: str, staged: Iterable[str], settings: Settings, engine: Engine) -> None:
+def _gather(container: str, staged: Mapping[str, str], merges: bool, settings: Settings, engine: Engine) -> None:
     """Add what the files wrote apart to the container that they share, in one change."""
     from tensorcli.api.commands.convert import convert_all
 
-    def gather(paths: Sequence[str], target: str) -> str:
+    def gather(paths: Sequence[str], target: str, scopes: Sequence[str] = ()) -> str:
         session = Session(Request("convert", {}, {MAIN: target}), settings._replace(dtype=None), engine, Onlooker())
-        session.perform(partial(convert_all, addresses=paths, others="merge"))
+        session.perform(partial(convert_all, addresses=paths, others=None if scopes else "merge", scopes=scopes))
         return target
 
     written = [path for path in staged if os.path.exists(path)]
+    scopes = [] if merges else [staged[path] for path in written]
     while len(written) > MOST_OPEN:  # each open file takes memory, so many are first joined into a few
         groups = [written[start : start + MOST_OPEN] for start in range(0, len(written), MOST_OPEN)]
         written = [gather(group, "{}/+{}".format(*os.path.split(group[0]))) for group in groups]
         for path in chain.from_iterable(groups):
             os.unlink(path)
     if written:
-        gather(written, container)
+        gather(written, container, scopes)

@@ -1,6 +1,6 @@
 """Python's and NumPy's objects, as what the functions of the language take."""
 
-from dataclasses import replace
+from copy import replace
 from types import EllipsisType
 from typing import Any
 

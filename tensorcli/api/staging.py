@@ -30,7 +30,7 @@ class Item(NamedTuple):
 class Staging(ExitStack):
     """A file's output goes to a hidden folder if its container is shared with other files, or if it is not wanted.
 
-    `containers` has the staged files that are to be added to each container at the end.
+    `containers` has the staged files that are to be added to each container at the end, and the name in each.
     """
 
     def __init__(self, matches: Sequence[Match], settings: Settings, workspace: Workspace) -> None:
@@ -39,7 +39,7 @@ class Staging(ExitStack):
         self._real_folder, self._folder_beside = cache(os.path.realpath), cache(self._new_folder)
         self._meant: dict[str, str] = {}  # the path that each staged file stands for
         self._names_in = cache(self._list_names)
-        self.containers: dict[str, dict[str, None]] = {}
+        self.containers: dict[str, dict[str, str]] = {}
         all_outputs = [self._outputs(match.request) for match in matches]
         self._refuse_clashes(matches, all_outputs)
         paths = [{output.path: self._real(output.path) for output in outputs.values()} for outputs in all_outputs]
@@ -111,17 +111,18 @@ class Staging(ExitStack):
             for role, output in outputs.items():
                 is_wanted = settings.force or role not in existing
                 if not is_wanted or output.path in self._shared:
-                    typed[role] = str(output._replace(path=self._staged(number, output.path, is_wanted)))
+                    typed[role] = str(output._replace(path=self._staged(number, output, is_wanted)))
         size = os.path.getsize(match.path) if os.path.isfile(match.path) else 0
         return Item(match.address, size, match.request._replace(outputs=typed), [*map(str, outputs.values())], outcome)
 
-    def _staged(self, number: int, path: str, is_wanted: bool) -> str:
-        real = self._real(path)
+    def _staged(self, number: int, output: Output, is_wanted: bool) -> str:
+        real = self._real(path := output.path)
         folder = self._folder_beside(self._shared.get(path) or os.path.join(os.path.dirname(real), ""))
         staged = os.path.join(folder, f"{number}{'' if is_wanted else '-again'}-{os.path.basename(path)}")
+        staged += ".h5" * (output.format == "h5ad" and bool(output.name))  # alone, it may be no whole AnnData
         self._meant[staged] = path
         if is_wanted:
-            self.containers.setdefault(real, {})[staged] = None
+            self.containers.setdefault(real, {})[staged] = output.name.strip("/")
         return staged
 
     def _exists(self, output: Output) -> bool:

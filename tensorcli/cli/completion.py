@@ -23,7 +23,7 @@ compdef _tensorcli tensorcli""",
     "fish": "complete -c tensorcli -a '(tensorcli completion --line \"$(commandline -cp)\" 2>/dev/null)'",
 }
 # A name comes from a file and lands on a command line, so only one that no shell acts on is offered.
-HARMLESS = re.compile(r"[\w./:@+,-]+")
+HARMLESS = r"[\w./:@+,-]+"
 
 
 @click.command("completion", no_args_is_help=True)
@@ -67,4 +67,4 @@ def _addresses(word: str) -> list[str]:
         names = [
             name.lstrip("/") if typed and not typed.startswith("/") else name for name in inputs.reader(path).names()
         ]
-    return [word + name[len(typed) :] for name in names if name.startswith(typed) and HARMLESS.fullmatch(name)]
+    return [word + name[len(typed) :] for name in names if name.startswith(typed) and re.fullmatch(HARMLESS, name)]

@@ -1,6 +1,5 @@
 """How a file's stored numbers stand for values, and which of them stand for a missing cell."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,13 +20,11 @@ def is_gap(xp: Namespace, block: Array) -> Array:
     return floats.view(bits) == int(GAP.astype(floats.dtype).view(bits))
 
 
-@dataclass(frozen=True, eq=False)
 class Marks:
     """The stored numbers that mean a missing cell. NaN among the `fills` means every NaN."""
 
-    fills: tuple[Any, ...] = ()
-    least: Any = None
-    greatest: Any = None
+    def __init__(self, fills: tuple[Any, ...] = (), least: Any = None, greatest: Any = None) -> None:
+        self.fills, self.least, self.greatest = fills, least, greatest
 
     def __bool__(self) -> bool:
         return bool(self.fills) or self.least is not None or self.greatest is not None

@@ -1,8 +1,12 @@
 """The one error that users see."""
 
 import os
+import threading
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+_filtering = threading.RLock()
 
 
 class Error(Exception):
@@ -39,6 +43,13 @@ def about(subject: object) -> Iterator[None]:
         raise
     except (Error, OSError) as error:
         raise Located(f"{subject}: {getattr(error, 'strerror', None) or error}") from error
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """The filters belong to the process, so two threads that changed them at once could leave them changed."""
+    with _filtering, warnings.catch_warnings(action="ignore"):
+        yield
 
 
 def stems_from(error: BaseException | None, kind: type[Error]) -> bool:

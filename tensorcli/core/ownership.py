@@ -7,7 +7,7 @@ import zlib
 from tensorcli.core import system
 
 TEMPORARY_PREFIX = ".tensorcli-"
-OWNED = re.compile(rf"{re.escape(TEMPORARY_PREFIX)}([0-9a-f]{{8}})-(\d+)-(\d+)-[0-9a-f]+\.tmp")
+OWNED = rf"{re.escape(TEMPORARY_PREFIX)}([0-9a-f]{{8}})-(\d+)-(\d+)-[0-9a-f]+\.tmp"
 
 
 def _space() -> str:
@@ -21,7 +21,7 @@ def temporary_name() -> str:
 
 def owner_runs(name: str) -> bool | None:
     """Whether the process that made a temporary name still runs. None if it is on another machine or in a container."""
-    found = OWNED.fullmatch(name)
+    found = re.fullmatch(OWNED, name)
     if not found or found[1] != _space():
         return None
     return system.process_start(int(found[2])) in (0, int(found[3]))

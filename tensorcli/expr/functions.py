@@ -9,13 +9,9 @@ import numpy as np
 
 from tensorcli.ir.value import Value
 from tensorcli.kernels.elementwise import Bounds
-from tensorcli.ops import creation, quantiles, scan, shaping
-from tensorcli.ops.argmax import arg_extreme
+from tensorcli.ops import shaping
 from tensorcli.ops.arguments import as_dtype
 from tensorcli.ops.elementwise import arithmetic, bounds, casts, composite, missing
-from tensorcli.ops.reduce import functions as reductions
-from tensorcli.ops.sort.lanes import sort
-from tensorcli.ops.take import take_along_axis
 
 type Function = Callable[..., Any]
 
@@ -126,33 +122,33 @@ FUNCTIONS: dict[str, Function] = {
     **each("complex64 complex128 bfloat16 float8_e4m3fn float8_e5m2 int float complex", _cast),
     "astype": _astype,
     # Reductions
-    **with_nan_form("sum", reductions.total, "add"),
-    **with_nan_form("prod", reductions.total, "multiply"),
-    **with_nan_form("mean", reductions.mean),
-    **with_nan_form("var", reductions.spread, False),
-    **with_nan_form("std", reductions.spread, True),
-    **with_nan_form("min", reductions.extreme, "min"),
-    **with_nan_form("max", reductions.extreme, "max"),
-    **with_nan_form("argmin", arg_extreme, False),
-    **with_nan_form("argmax", arg_extreme, True),
-    **with_nan_form("median", quantiles.median),
-    **with_nan_form("quantile", quantiles.quantile, 1),
-    **with_nan_form("percentile", quantiles.quantile, 100),
-    "any": partial(reductions.quantifier, "logical_or"),
-    "all": partial(reductions.quantifier, "logical_and"),
-    "count_nonzero": reductions.count_nonzero,
-    "ptp": reductions.peak_to_peak,
-    "norm": reductions.norm,
-    "logsumexp": reductions.logsumexp,
-    "allclose": reductions.allclose,
+    **with_nan_form("sum", imported("reduce.functions.total"), "add"),
+    **with_nan_form("prod", imported("reduce.functions.total"), "multiply"),
+    **with_nan_form("mean", imported("reduce.functions.mean")),
+    **with_nan_form("var", imported("reduce.functions.spread"), False),
+    **with_nan_form("std", imported("reduce.functions.spread"), True),
+    **with_nan_form("min", imported("reduce.functions.extreme"), "min"),
+    **with_nan_form("max", imported("reduce.functions.extreme"), "max"),
+    **with_nan_form("argmin", imported("argmax.arg_extreme"), False),
+    **with_nan_form("argmax", imported("argmax.arg_extreme"), True),
+    **with_nan_form("median", imported("quantiles.median")),
+    **with_nan_form("quantile", imported("quantiles.quantile"), 1),
+    **with_nan_form("percentile", imported("quantiles.quantile"), 100),
+    "any": partial(imported("reduce.functions.quantifier"), "logical_or"),
+    "all": partial(imported("reduce.functions.quantifier"), "logical_and"),
+    "count_nonzero": imported("reduce.functions.count_nonzero"),
+    "ptp": imported("reduce.functions.peak_to_peak"),
+    "norm": imported("reduce.functions.norm"),
+    "logsumexp": imported("reduce.functions.logsumexp"),
+    "allclose": imported("reduce.functions.allclose"),
     # Along an axis
-    **with_nan_form("cumsum", scan.running, "add"),
-    **with_nan_form("cumprod", scan.running, "multiply"),
-    "softmax": reductions.softmax,
-    "log_softmax": reductions.log_softmax,
-    "sort": partial(sort, False),
-    "argsort": partial(sort, True),
-    "take_along_axis": take_along_axis,
+    **with_nan_form("cumsum", imported("scan.running"), "add"),
+    **with_nan_form("cumprod", imported("scan.running"), "multiply"),
+    "softmax": imported("reduce.functions.softmax"),
+    "log_softmax": imported("reduce.functions.log_softmax"),
+    "sort": partial(imported("sort.lanes.sort"), False),
+    "argsort": partial(imported("sort.lanes.sort"), True),
+    "take_along_axis": imported("take.take_along_axis"),
     "unsort": imported("unsort.unsort"),
     # Searching, joining and packing
     "argwhere": imported("where.argwhere"),
@@ -171,15 +167,15 @@ FUNCTIONS: dict[str, Function] = {
     "broadcast_to": shaping.broadcast_to,
     "len": shaping.length,
     # New tensors
-    "array": creation.array,
-    "zeros": partial(creation.filled, 0),
-    "ones": partial(creation.filled, 1),
-    "full": creation.full,
-    "zeros_like": partial(creation.filled_like, 0),
-    "ones_like": partial(creation.filled_like, 1),
-    "full_like": creation.full_like,
-    "arange": creation.arange,
-    "coord": creation.coord,
+    "array": imported("creation.array"),
+    "zeros": partial(imported("creation.filled"), 0),
+    "ones": partial(imported("creation.filled"), 1),
+    "full": imported("creation.full"),
+    "zeros_like": partial(imported("creation.filled_like"), 0),
+    "ones_like": partial(imported("creation.filled_like"), 1),
+    "full_like": imported("creation.full_like"),
+    "arange": imported("creation.arange"),
+    "coord": imported("creation.coord"),
 }
 
 # NumPy's other names for the same functions.

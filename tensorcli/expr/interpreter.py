@@ -4,7 +4,7 @@ import ast
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from copy import replace
 from functools import partial, reduce
 from itertools import pairwise
 from typing import Any

@@ -3,9 +3,8 @@
 import ast
 import re
 import unicodedata
-import warnings
 
-from tensorcli.core.errors import Error, Located, UnknownName
+from tensorcli.core.errors import Error, Located, UnknownName, without_warnings
 
 MOST_CHARACTERS = 100_000
 MOST_LEVELS = 100
@@ -43,7 +42,7 @@ class Program:
 
     def _parse(self, text: str) -> ast.Module:
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with without_warnings():
                 return ast.parse(text)
         except RecursionError, MemoryError:
             raise _too_deep() from None

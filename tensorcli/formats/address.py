@@ -9,8 +9,8 @@ from tensorcli.core.errors import Error, Located, suggestion
 from tensorcli.formats.registry import NEVER_WRITTEN, SUFFIXES
 
 STANDARD_STREAM = "-"
-SUFFIX = re.compile(rf"({'|'.join(map(re.escape, [*SUFFIXES, *NEVER_WRITTEN]))})(?=:|\[[^/]*$|$)", re.IGNORECASE)
-SCHEME = re.compile(r"@?([A-Za-z][A-Za-z0-9+-]+)(?:::[A-Za-z0-9+-]+)*://")  # one with a dot would be FILE.h5://name
+SUFFIX = r"\.\w+(?=:|\[[^/]*$|$)"
+SCHEME = r"@?([A-Za-z][A-Za-z0-9+-]+)(?:::[A-Za-z0-9+-]+)*://"  # one with a dot would be FILE.h5://name
 LONGEST_NAME = 16_000  # at four bytes a character, it still fits a zip header
 
 
@@ -32,7 +32,7 @@ def split_label(text: str) -> tuple[str | None, str]:
 
 def refuse_url(text: str) -> None:
     """The rest of it is not shown, as it may hold a password."""
-    if found := SCHEME.match(text):
+    if "://" in text and (found := re.match(SCHEME, text)):
         raise Located(f"{found[1]}:// addresses are not supported; name a file on this machine")
 
 
@@ -91,8 +91,7 @@ def _unmarked_end(text: str) -> int:
 
 
 def _suffix_end(text: str) -> int | None:
-    found = SUFFIX.search(text)
-    return found.end() if found else None
+    return next((it.end() for it in re.finditer(SUFFIX, text) if it[0].lower() in SUFFIXES | NEVER_WRITTEN), None)
 
 
 def split_slice(text: str) -> tuple[str, str | None]:

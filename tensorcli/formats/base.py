@@ -1,5 +1,6 @@
 """What a format provides to be read, and to be written."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -68,6 +69,10 @@ class Reader(ABC):
         """A few words on how a member is laid out and compressed."""
         return ""
 
+    def other_files(self) -> Mapping[str, os.stat_result]:
+        """Those that values have come from, as they were then."""
+        return {}
+
     def verify(self) -> None:
         """After the work, fail if what was read turns out to be damaged."""
 
@@ -87,6 +92,7 @@ class Writer(ABC):
     def __init__(self, file: File, workspace: Workspace, compress: bool) -> None:
         self.file, self.workspace, self.compress = file, workspace, compress
         self.replaced_group = ""  # all that an old container has under this name goes
+        self.renews_attributes = False  # those of the file and its groups win over an old container's
         self.keeps_encoding = False  # the values are stored ones, so an old tensor's scale and fill still hold
 
     def expect(self, old: File) -> None:

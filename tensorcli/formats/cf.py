@@ -42,6 +42,8 @@ def decoded(stored: Tensor, attributes: Mapping[str, Any], workspace: Workspace,
     given = {name: _numbers(name, attributes[name]) for name in ENCODING[:-1] if name in attributes}
     given = {name: numbers for name, numbers in given.items() if numbers.size}
     scale, offset = (_exactly(1, name, given[name])[0] if name in given else None for name in PACKING)
+    if own.kind in "iu" and own.itemsize == 8 and scale in (None, 1) and offset in (None, 0):
+        scale = offset = None  # they change nothing, and floats would round
     factors = [factor for factor in (scale, offset) if factor is not None]
 
     fills = [

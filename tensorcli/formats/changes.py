@@ -31,10 +31,17 @@ def require_current(file: File, target: str, names: Iterable[str], workspace: Wo
         files = File(open(os.dup(file.fd), "rb"), file.name), File(handle, file.name)  # noqa: SIM115
         with closing(_reader(files[0], workspace)) as old, closing(_reader(files[1], workspace)) as new:
             for name in names:
-                if new.find(name) is None or not _same(old.open(name).ready(), new.open(name).ready(), workspace):
+                is_alike = new.find(name) is not None and _encoding(old, name) == _encoding(new, name)
+                if not is_alike or not _same(old.open(name).ready(), new.open(name).ready(), workspace):
                     raise Error(
                         f"{name or 'it'} was replaced after this command read it; nothing is written, so run it again"
                     )
+
+
+def _encoding(reader: Reader, name: str) -> dict[str, str]:
+    from tensorcli.formats.cf import ENCODING
+
+    return {key: repr(value) for key, value in reader.attributes(name).items() if key in ENCODING}
 
 
 def _reader(file: File, workspace: Workspace) -> Reader:

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import Literal, NamedTuple
 
@@ -69,6 +69,7 @@ class Collection(NamedTuple):
 
     group: str
     others: Literal["merge", "replace"] | None  # what is to become of the tensors there that they lack
+    scopes: tuple[str, ...] = ()  # if they are several such wholes, the group of each
 
 
 class BytesWriter(Writer):
@@ -178,6 +179,7 @@ class FileDestination(Destination):
     def _prepare(self, writer: Writer) -> None:
         if self.collection and self.collection.others == "replace":
             writer.replaced_group = writer.full_name(self.collection.group)
+        writer.renews_attributes = bool(self.collection and self.collection.others != "merge")
         if os.path.isfile(self.target):
             with closing((old := self._open_old()).handle):
                 writer.expect(old)
@@ -247,24 +249,30 @@ class FileDestination(Destination):
 
     def _clashes(self, old: File) -> list[str] | None:
         """The tensors that would be replaced; None if the whole file would be."""
-        writer, (group, others) = self._writer_type(self.output.format), self.collection or ("", "merge")
+        writer, (group, others, scopes) = self._writer_type(self.output.format), self.collection or ("", "merge", ())
         if others == "replace":
-            return self._tensors_in(old, group) if group and writer.clashes(old, []) is not None else None
+            return self._tensors_in(old, [group]) if group and writer.clashes(old, []) is not None else None
         clashes = writer.clashes(old, list(self.names))
         is_unsettled = clashes is not None and self.options.force and not others
-        if is_unsettled and (lacking := [name for name in self._tensors_in(old, group) if name not in self.names]):
+        if is_unsettled and (
+            lacking := [it for it in self._tensors_in(old, scopes or [group]) if it not in self.names]
+        ):
             raise Error(
                 f"also holds {listing(lacking)}; add --merge to keep what the result lacks, or --replace to drop it"
             )
         return clashes
 
-    def _tensors_in(self, old: File, group: str) -> list[str]:
+    def _tensors_in(self, old: File, groups: Sequence[str]) -> list[str]:
         """By the names that an output would give them."""
         writer = self._writer_type(self.output.format)
-        start = f"{writer.full_name(group)}/" if group else ""
+        starts = tuple(f"{writer.full_name(group)}/" if group else "" for group in groups)
         with closing(registry.reader_for(old)(old, self.workspace, ReadOptions())) as reader:
             names = {writer.full_name(name) or writer.default_name: name for name in reader.names()}
-            return [full for full, name in names.items() if full.startswith(start) and _may_hold_numbers(reader, name)]
+            return [
+                full
+                for full, name in names.items()
+                if f"{full}/".startswith(starts) and _may_hold_numbers(reader, name)
+            ]
 
     def _new_file(self) -> File:
         self._temporaries.append(path := temporary.temporary_path(self.target))

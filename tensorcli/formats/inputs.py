@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tensorcli.core.dtypes import NoTensor, NotNumeric
-from tensorcli.core.errors import Error, Locked, about, listing, suggestion
+from tensorcli.core.errors import Error, Located, Locked, about, listing, suggestion
 from tensorcli.core.files import File, Stream
 from tensorcli.core.system import widen_pipe
 from tensorcli.core.tensor import Tensor
@@ -191,6 +191,11 @@ class Inputs:
     def require_current(self, targets: Collection[str]) -> None:
         """An update would undo another's, so what was read from a target must still be what that holds."""
         for path, (file, _) in self._as_opened.items():
+            for other, before in self._readers[path].other_files().items():
+                if os.path.realpath(other) in targets and not os.path.samestat(os.stat(other), before):
+                    raise Located(
+                        f"{other}: was replaced after this command read it; nothing is written, so run it again"
+                    )
             if file.path and (target := os.path.realpath(path)) in targets:
                 with about(file.name):
                     names = [name for own, name in self._used if own == path]

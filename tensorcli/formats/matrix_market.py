@@ -1,7 +1,7 @@
 """Matrix Market, parsed in pieces. SciPy's parser stops without a word at a character that it dislikes."""
 
 import io
-import warnings
+import re
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from decimal import Decimal
@@ -115,7 +115,7 @@ def _header(text: io.TextIOWrapper) -> Header:
     numbered = enumerate(iter(partial(text.readline, lines.LONG_LINE), ""), 1)
     filled = ((number, line) for number, line in numbered if line.strip())
     _, banner = next(filled, (0, ""))
-    if not MATRIX_MARKET_BANNER.match(banner.encode()):
+    if not re.match(MATRIX_MARKET_BANNER, banner.encode()):
         raise Error(
             "lacks the first line of a Matrix Market file, such as %%MatrixMarket matrix coordinate real general"
         )
@@ -146,8 +146,11 @@ def _parse(header: Header, piece: lines.Piece) -> list[Array]:
         raise Error(f"line {piece.line} is far too long for one entry")
     types = [INT64, INT64] * header.is_sparse + FIELDS[header.field]
     record, text = np.dtype([("", dtype) for dtype in types]), piece.text.replace("D", "e").replace("d", "e")
-    with suppress(ValueError, OverflowError, Warning), warnings.catch_warnings(action="error"):
-        columns = _entries(header, np.loadtxt(text.split("\n"), record, "%", ndmin=1))
+    with suppress(ValueError, OverflowError):
+        has_entries = re.search(r"(?m)^[ \t]*[^%\s]", text)  # NumPy warns if there is none
+        columns = _entries(
+            header, np.loadtxt(text.split("\n"), record, "%", ndmin=1) if has_entries else np.empty(0, record)
+        )
         if not _fault(header, columns) and not np.isinf(columns[-1]).any():
             return [*(places.astype(header.index_dtype) for places in columns[:-1]), columns[-1]]  # less to send back
     numbered = enumerate((line.partition("%")[0] for line in piece.text.split("\n")), piece.line)

@@ -1,6 +1,7 @@
 """netCDF-3, in its three variants: a header, the fixed variables, and then the others interleaved record by record."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from math import prod
 from typing import Any, NamedTuple
 
@@ -125,6 +126,10 @@ class Netcdf3Reader(Reader):
             more = (self._records - 1) * self._record_bytes if variable.has_records else 0
             if more >= 0 and not header.size <= variable.offset <= file.size - more - variable.nbytes:
                 raise _damaged(f"the values of {name} are not all there")
+        used = (name for name, it in header.variables.items() if self._records or not it.has_records)
+        for first, second in pairwise(sorted(used, key=lambda name: header.variables[name].offset)):
+            if header.variables[first].offset + header.variables[first].nbytes > header.variables[second].offset:
+                raise _damaged(f"the values of {first} run into those of {second}")
 
     def names(self) -> list[str]:
         return list(self._header.variables)

@@ -3,7 +3,6 @@
 import ast
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from math import prod
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType, NoTensor, native
-from tensorcli.core.errors import Error, listing, size_text
+from tensorcli.core.errors import Error, listing, size_text, without_warnings
 from tensorcli.core.files import Bytes, File, Stream
 from tensorcli.core.layout import as_bytes
 from tensorcli.core.raw import Raw, RawFile, dense_strides
@@ -88,7 +87,7 @@ def read_header(source: Bytes, offset: int) -> Header:
     # Python 2 wrote long integers as 2L.
     text = re.sub(rb"(?<=\d)L(?=\s*[,)])", b"", source.read(offset + 2 + width, length))
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with without_warnings():
             fields = ast.literal_eval(text.decode("utf-8" if version == 3 else "latin-1"))
             dtype = np.lib.format.descr_to_dtype(fields["descr"])
         shape, fortran = fields["shape"], fields["fortran_order"]

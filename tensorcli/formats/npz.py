@@ -21,7 +21,7 @@ from tensorcli.formats.base import Reader, ReadOptions
 from tensorcli.formats.registry import NPY_MAGIC
 
 SPARSE_MEMBERS = {"format", "shape", "data"}
-# Every member that a sparse matrix may have. Any other is a tensor beside it.
+# Every member that a sparse matrix may have.
 OF_SPARSE = SPARSE_MEMBERS | {"indptr", "indices", "row", "col", "coords", "offsets", "_is_array", "dense_shape"}
 
 
@@ -130,8 +130,8 @@ class NpzReader(Reader):
 
     @cached_property
     def _fields(self) -> dict[str, tuple[str, str]]:
-        fields = {}
-        for member in (name for name in self._infos if not self._is_sparse or name not in OF_SPARSE):
+        fields, own = {}, of_sparse(self._infos)
+        for member in (name for name in self._infos if name not in own):
             try:
                 header = self._header(member)
             except Error:
@@ -206,3 +206,10 @@ def _no_array(file: File, info: zipfile.ZipInfo) -> NoTensor:
 
 def is_sparse(members: dict[str, zipfile.ZipInfo]) -> bool:
     return set(members) >= SPARSE_MEMBERS and not {"indptr", "row", "coords", "offsets"}.isdisjoint(members)
+
+
+def of_sparse(members: dict[str, zipfile.ZipInfo]) -> set[str]:
+    """Those that make up the sparse matrix, if there is one. Any other is a tensor beside it."""
+    layouts = {"indptr", "indices"}, {"coords"}, {"row", "col"}, {"offsets"}
+    own = next((layout for layout in layouts if layout <= members.keys()), OF_SPARSE)
+    return own | SPARSE_MEMBERS | {"_is_array", "dense_shape"} if is_sparse(members) else set()

@@ -119,6 +119,9 @@ class NpzWriter(Writer):
         members = _members(old)
         if npz.is_sparse(members) and (own := sorted(npz.OF_SPARSE.intersection(names) - {cls.default_name})):
             raise Error(f"is a sparse matrix, whose layout takes the name {own[0]} for itself")
+        for name in (name for name in names if name not in members):
+            if whole := next((name[:end] for end, it in enumerate(name) if it == "/" and name[:end] in members), None):
+                raise Error(f"{whole} is not a group, so it cannot hold {name}")
         return [name for name in names if name in members]
 
     def check_addition(self, old: File) -> None:
@@ -128,7 +131,7 @@ class NpzWriter(Writer):
 
     def merge(self, old: File, merged: File) -> None:
         old_archive, new = npz.open_archive(old), _members(self.file)
-        gone = new.keys() | (npz.OF_SPARSE if self.default_name in new and npz.is_sparse(_members(old)) else set())
+        gone = new.keys() | (npz.of_sparse(_members(old)) if self.default_name in new else set())
         kept = [
             info
             for info in old_archive.infolist()

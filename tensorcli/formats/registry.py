@@ -14,7 +14,7 @@ NPY_MAGIC = b"\x93NUMPY"
 GZIP_MAGIC = b"\x1f\x8b"
 SAFETENSORS_MAGIC = b"\0\0\0\0{"  # the top of a header's length, and the start of its JSON
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
-MATRIX_MARKET_BANNER = re.compile(rb"(?i)(\xef\xbb\xbf)?\s*%*\s*MatrixMarket")
+MATRIX_MARKET_BANNER = rb"(?i)(\xef\xbb\xbf)?\s*%*\s*MatrixMarket"
 
 
 def _is_hdf5(file: File, head: bytes) -> bool:
@@ -37,7 +37,7 @@ def _is_old_matlab(file: File, head: bytes) -> bool:
 
 
 def _is_matrix_market(file: File, head: bytes) -> bool:
-    return bool(MATRIX_MARKET_BANNER.match(head)) or file.name.lower().endswith((".mtx", ".mtx.gz"))
+    return bool(re.match(MATRIX_MARKET_BANNER, head)) or file.name.lower().endswith((".mtx", ".mtx.gz"))
 
 
 class Format(NamedTuple):

@@ -164,7 +164,8 @@ class SafetensorsWriter(Writer):
         sized = {
             name: (entry, entry["data_offsets"][1] - entry["data_offsets"][0]) for name, (_, entry) in origins.items()
         }
-        for name, offset in _write_header(merged, sized, self._metadata | headers[old].metadata).items():
+        metadata = self._metadata | headers[old].metadata | (self._metadata if self.renews_attributes else {})
+        for name, offset in _write_header(merged, sized, metadata).items():
             file, entry = origins[name]
             merged.copy_from(file, headers[file].start + entry["data_offsets"][0], sized[name][1], offset)
 

@@ -14,7 +14,7 @@ from tensorcli.core.files import File
 from tensorcli.core.ownership import TEMPORARY_PREFIX, owner_runs, temporary_name
 from tensorcli.formats import turns
 
-LEFTOVER = re.compile(rf"{re.escape(TEMPORARY_PREFIX)}[0-9a-f-]+\.(tmp|turn)")
+LEFTOVER = rf"{re.escape(TEMPORARY_PREFIX)}[0-9a-f-]+\.(tmp|turn)"
 # What another machine made is taken for a killed run's once it has lain unchanged for so long.
 FOREIGN_SECONDS = 7 * 24 * 3600
 
@@ -67,7 +67,7 @@ def is_locked(file: File) -> bool:
 def clear_leftovers(folder: str) -> None:
     """Remove what killed runs left."""
     with suppress(OSError):
-        for name in filter(LEFTOVER.fullmatch, os.listdir(folder)):
+        for name in (it for it in os.listdir(folder) if it.startswith(TEMPORARY_PREFIX) and re.fullmatch(LEFTOVER, it)):
             with suppress(OSError):
                 is_old = time.time() > os.lstat(path := os.path.join(folder, name)).st_mtime + FOREIGN_SECONDS
                 if name.endswith(turns.SUFFIX):

@@ -22,10 +22,16 @@ GUESSED_LENGTH = 1_000_003
 class Later[Outcome]:
     # A value like the outcome but for its guessed lengths, if one can be had.
     guess: Value | None = None
+    reads_seldom = False
 
     def __init__(self, function: Callable[..., Outcome | Later[Outcome]], *operands: Any) -> None:
         self.function: Final = function
         self.operands = operands
+
+    def seldom_reading(self) -> Self:
+        """It reads few elements of its nodes, or is unlikely to read any, so no copy is worth keeping for it."""
+        self.reads_seldom = True
+        return self
 
     def guessing(self, guess: Value | None) -> Self:
         self.guess = guess

@@ -1,7 +1,7 @@
 """A value is a graph node with what the language knows about it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from copy import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -31,16 +31,24 @@ class Fault(NamedTuple):
     in_branch: bool = False  # whether a condition may yet discard it, even after a reduction
 
 
-@dataclass(frozen=True, slots=True)
 class Value:
-    node: Node
-    nominal: DType  # the dtype that NumPy would give, without widening; it decides the type of a float result
-    bounds: Bounds = (0, 0)  # what an integer value can be
-    literal: Number | None = None  # a bare number takes the type of what it meets, as in NumPy
+    """It is never changed; `copy.replace` makes others from it. A dataclass would add 2 ms to every start."""
+
     faults: tuple[Fault, ...] = ()
     missing: Node | None = None  # a mask that broadcasts to the node, which may hold anything in those cells
-    tests_missing: bool = False  # it comes from `isnan` or its like, so it answers for missing cells too
-    file_column: bool = False  # its last axis has length one because a file's has
+    tests_missing = False  # it comes from `isnan` or its like, so it answers for missing cells too
+    file_column = False  # its last axis has length one because a file's has
+
+    def __init__(self, node: Node, nominal: DType, bounds: Bounds = (0, 0), literal: Number | None = None) -> None:
+        self.node = node
+        self.nominal = nominal  # the dtype that NumPy would give, without widening; it decides that of a float result
+        self.bounds = bounds  # what an integer value can be
+        self.literal = literal  # a bare number takes the type of what it meets, as in NumPy
+
+    def __replace__(self, **changes: Any) -> Value:
+        new = object.__new__(Value)
+        vars(new).update(vars(self), **changes)
+        return new
 
     @property
     def shape(self) -> Shape:

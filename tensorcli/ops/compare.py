@@ -82,7 +82,7 @@ def difference_of(a: Value, b: Value, rtol: float, atol: float) -> Later[Differe
         """The two sides and, if they are lists of entries, their positions."""
         if not nodes[0].size:
             return Difference(Failures(0, prod(shape), None))
-        return Later(_with_examples, shape, nodes, Compare(nodes[0], nodes[1], rtol, atol))
+        return Later(_with_examples, shape, nodes, Compare(nodes[0], nodes[1], rtol, atol)).seldom_reading()
 
     def chosen(x: Node, y: Node, *entries: StoredEntries | None) -> Eventually[Difference]:
         if not all(entries):

@@ -1,6 +1,6 @@
 """Tensors that are made, not read."""
 
-from dataclasses import replace
+from copy import replace
 from functools import lru_cache
 from math import ceil, isfinite
 from typing import Any

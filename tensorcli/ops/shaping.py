@@ -1,6 +1,6 @@
 """Slices, transposes and reshapes."""
 
-from dataclasses import replace
+from copy import replace
 from math import prod
 from typing import Any
 

@@ -25,8 +25,8 @@ from tensorcli.ops.census import Census
 from tensorcli.ops.elementwise import composite, missing
 from tensorcli.ops.elementwise.arithmetic import apply, compare, floating, where
 from tensorcli.ops.reduce.functions import count_nonzero, extreme
+from tensorcli.ops.reduce.node import Reduction
 from tensorcli.ops.reduce.reducers import Moments
-from tensorcli.ops.reduce.sparse import Reduction
 
 # Up to so many, a vectorised comparison for each is faster than `bincount`.
 FEW_BINS = 24

@@ -1,7 +1,7 @@
 """`take_along_axis`."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from copy import replace
 from functools import partial
 from itertools import chain
 from typing import Any

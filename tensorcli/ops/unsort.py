@@ -1,7 +1,7 @@
 """The inverse of a sort, and so its backward pass."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from copy import replace
 from functools import partial
 from itertools import chain
 from math import inf
@@ -101,7 +101,7 @@ class Unsort(LaneOperation):
         def by_scattering(values: Node, indices: Node) -> Later[list[Node]]:
             return Later(
                 lambda done, *args: done or by_sorting(*args), Scatter(values, indices, like.shape), values, indices
-            )
+            ).seldom_reading()
 
         fits = plan.has_large_room(like.size * (like.dtype.itemsize + 1))
         ways = {by_scattering: cost.INTO_MEMORY if fits else inf, by_sorting: 2 * cost.THROUGH_SCRATCH}

@@ -12,7 +12,7 @@ from tensorcli.core.tensor import Tensor
 from tensorcli.ir.entries import StoredEntries
 from tensorcli.ir.graph import Node, Source, walk
 from tensorcli.ir.jobs import Goal, Write
-from tensorcli.ir.later import Awaited, Later, contents
+from tensorcli.ir.later import Awaited, Later, contents, waited_for
 from tensorcli.ir.needs import Needs
 from tensorcli.ir.schedule import Schedule
 from tensorcli.ir.temporary import Temporary
@@ -98,9 +98,15 @@ class Draft:
 
     # What is still needed
 
-    def reachable(self, done: Collection[Any] = ()) -> Iterator[Any]:
+    def reachable(self, done: Collection[Any] = (), surely: bool = False) -> Iterator[Any]:
         """The jobs, nodes and tensors that may yet be computed or read, once `done` are."""
-        return walk(_within(self.in_hand), lambda thing: () if thing in done else _within(self._needed_by(thing)))
+
+        def needed_by(thing: Any) -> Iterable[Any]:
+            if surely and isinstance(thing, Later) and thing.reads_seldom and thing not in self.outcomes:
+                return waited_for(thing.operands)
+            return () if thing in done else _within(self._needed_by(thing))
+
+        return walk(_within(self.in_hand), needed_by)
 
     def _needed_by(self, thing: Any) -> Any:
         match thing:
@@ -122,11 +128,11 @@ class Draft:
                 return [goal for goal in self.focus.get(thing, thing.goals) if goal not in self.written]
         return thing.operands
 
-    def read_again(self, now: Iterable[Source], done: Collection[Any]) -> list[Source]:
+    def read_again(self, now: Iterable[Source], done: Collection[Any], surely: bool) -> list[Source]:
         """Those whose tensor, or whose pipe, is read once more after `done`."""
         if not (now := list(now)):
             return []
-        tensors = [thing for thing in self.reachable(set(done)) if isinstance(thing, Tensor)]
+        tensors = [thing for thing in self.reachable(set(done), surely) if isinstance(thing, Tensor)]
         later = {*tensors, *filter(None, (tensor.stream for tensor in tensors))}
         return [source for source in now if source.tensor in later or source.tensor.stream in later]
 
@@ -139,7 +145,7 @@ class Draft:
         for tensor in tensors:
             if (stream := tensor.stream) and stream not in self._buffered:
                 self._buffered.add(stream)
-                self.add(BufferPipe(reason=reason, stream=stream, tensor=tensor))
+                self.add(BufferPipe(reason, stream, tensor))
 
     def evaluator(self, node: Node) -> Schedule:
         self.buffer((source.tensor for source in self.sources([node])), "to read a pipe in any order")
@@ -180,8 +186,8 @@ class Draft:
         made, self._unwritten = self._unwritten, []
         return made
 
-    def add(self, step: Step) -> None:
-        step.held = tuple(self._held)
+    def add(self, step: Step, first_writes: Sequence[Temporary] = ()) -> None:
+        step.temporaries, step.held = first_writes, tuple(self._held)
         self.steps.append(step)
 
 

@@ -17,7 +17,7 @@ from tensorcli.ir.schedule import Schedule
 from tensorcli.ir.temporary import Temporary
 from tensorcli.plan.blocks import choose_blocking
 from tensorcli.plan.draft import Draft
-from tensorcli.plan.steps import BlockPass, Step
+from tensorcli.plan.steps import BlockPass
 from tensorcli.plan.survey import Survey
 
 
@@ -76,17 +76,19 @@ class Passes:
         self._spare_rereads(job.nodes, [job])
         least = no_needs(shape, 1)
         least = least._replace(span=work.span or least.span, run=work.run or least.run)
-        self._add(self._pass(job.nodes, work, work.traversal, least, job.reason), temporaries)
+        self._draft.add(self._pass(job.nodes, work, work.traversal, least, job.reason), temporaries)
 
     # Copies that make a pass cheaper
 
     def _spare_rereads(self, nodes: Sequence[Node], done: Collection[Any]) -> bool:
         """Buffer the pipes that are needed again. Gives whether it decoded any such input into memory."""
         draft = self._draft
-        dear = [it for it in draft.sources(nodes) if draft.is_piped(it.tensor) or it.tensor.chunks]
-        again = draft.read_again(dear, done)
-        draft.buffer((source.tensor for source in again), "to read a pipe more than once")
-        chunked = [source for source in again if source.tensor.chunks and source.size <= nodes[0].size]
+        sources = draft.sources(nodes)
+        piped = draft.read_again((it for it in sources if draft.is_piped(it.tensor)), done, surely=False)
+        draft.buffer((source.tensor for source in piped), "to read a pipe more than once")
+        chunked = draft.read_again(
+            (it for it in sources if it.tensor.chunks and it.size <= nodes[0].size), done, surely=True
+        )
         return self._hold(chunked, cost.DECODING, "to decode it only once")
 
     def _hold(self, sources: Sequence[Source], saving: float, reason: str) -> bool:
@@ -105,7 +107,7 @@ class Passes:
         draft, turned = self._draft, graph.transpose(source, order)
         store = draft.temporary(turned.shape, turned.dtype)
         made = draft.take_unwritten()
-        self._add(self._pass([turned], [Goal(turned, (store,))], Traversal(), least, reason), made)
+        self._draft.add(self._pass([turned], [Goal(turned, (store,))], Traversal(), least, reason), made)
         draft.replace(source, graph.untranspose(Source(store), order))
 
     def _turn_crossing_lanes(self, group: Sequence[Goal], survey: Survey) -> bool:
@@ -187,14 +189,10 @@ class Passes:
             reason = "to reduce what spans many blocks" if group[0].folds else "to compute once what many blocks need"
         step = self._pass(nodes, goals, _traversal(group), self._writes(nodes[0].shape, weights), reason)
         step.outputs = [*dict.fromkeys(goal.label for goal in goals if goal.label)]
-        self._add(step, [sink for goal in goals for sink in goal.sinks if isinstance(sink, Temporary)])
+        self._draft.add(step, [sink for goal in goals for sink in goal.sinks if isinstance(sink, Temporary)])
         draft.written.update(group)
         for node, source in computed.items():
             draft.replace(node, source)
-
-    def _add(self, step: Step, temporaries: Sequence[Temporary]) -> None:
-        step.temporaries = temporaries
-        self._draft.add(step)
 
     def _writes(self, shape: Shape, itemsizes: Sequence[int]) -> Needs:
         """What it takes to write row-major outputs in runs of a useful length."""
@@ -233,16 +231,7 @@ class Passes:
             if draft.waiting(nodes):
                 raise StartOver
             return self._pass(nodes, work, traversal, least, reason)
-        step = BlockPass(
-            reason=reason,
-            schedule=schedule,
-            shape=shape,
-            needs=needs,
-            traversal=traversal,
-            blocking=blocking,
-            pipes=pipes,
-            work=work,
-        )
+        step = BlockPass(reason, schedule, shape, needs, traversal, blocking, pipes, work)
         if not budget.allows(max(step.computing_bytes, step.decoding_bytes)) and (calls := self._separable(nodes)):
             draft.choose(apart=calls)
             raise StartOver

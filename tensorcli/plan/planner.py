@@ -102,15 +102,15 @@ class Planner(Draft):
             case Answer():
                 return work.outcome
             case Directly():
-                self.add(DirectStep(reason=job.reason, work=work, temporaries=made))
+                self.add(DirectStep(job.reason, work), made)
             case OnEntries():
                 assert stored
-                self.add(EntryPass(reason=job.reason, stored=stored, work=work, temporaries=made))
+                self.add(EntryPass(job.reason, stored, work), made)
             case OnBlocks() if job.nodes[0].size:
                 Passes(self).visit(job, work, made)
             case OnBlocks():
                 nothing = Directly(partial(work.collect, iter(())))
-                self.add(DirectStep(reason=job.reason, work=nothing, temporaries=made))
+                self.add(DirectStep(job.reason, nothing), made)
         outcome = work.usual if self._assume and work.outcome is UNKNOWN else work.outcome
         if outcome is UNKNOWN:
             raise _Waiting(job)

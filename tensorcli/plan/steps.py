@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from math import prod
 from typing import Any
 
@@ -24,7 +23,6 @@ from tensorcli.plan.blocks import Blocking
 KERNEL_ARRAYS = 3
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class Step:
     reason: str
     temporaries: Sequence[Temporary] = ()  # those that it is the first to write
@@ -60,10 +58,9 @@ class Step:
         }
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class BufferPipe(Step):
-    stream: Stream
-    tensor: Tensor
+    def __init__(self, reason: str, stream: Stream, tensor: Tensor) -> None:
+        self.reason, self.stream, self.tensor = reason, stream, tensor
 
     def reads(self) -> Iterable[tuple[Tensor, int]]:
         return [(self.tensor, self.tensor.size)]
@@ -74,17 +71,23 @@ class BufferPipe(Step):
         return described | {"writes": ["a copy in scratch"], "scratch": scratch}
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class BlockPass(Step):
     """Each task reads `batch` tiles, and runs the schedule on their blocks."""
 
-    schedule: Schedule
-    shape: Shape
-    needs: Needs
-    traversal: Traversal
-    blocking: Blocking
-    pipes: int  # how many of the reads are of pipes
-    work: OnBlocks | list[Goal]
+    def __init__(
+        self,
+        reason: str,
+        schedule: Schedule,
+        shape: Shape,
+        needs: Needs,
+        traversal: Traversal,
+        blocking: Blocking,
+        pipes: int,
+        work: OnBlocks | list[Goal],
+    ) -> None:
+        """`pipes` is how many of the reads are of pipes."""
+        self.reason, self.schedule, self.shape, self.needs = reason, schedule, shape, needs
+        self.traversal, self.blocking, self.pipes, self.work = traversal, blocking, pipes, work
 
     @property
     def grid(self) -> Grid:
@@ -126,10 +129,9 @@ class BlockPass(Step):
         return super().described(budget) | {"block": self.blocking.block}
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class EntryPass(Step):
-    stored: StoredEntries
-    work: OnEntries
+    def __init__(self, reason: str, stored: StoredEntries, work: OnEntries) -> None:
+        self.reason, self.stored, self.work = reason, stored, work
 
     def reads(self) -> Iterable[tuple[Tensor, int]]:
         return [(self.stored.tensor, self.stored.tensor.stored)]
@@ -140,9 +142,9 @@ class EntryPass(Step):
         return max(1, -(-self.stored.tensor.stored // entries)), entries * ENTRY_BYTES
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class DirectStep(Step):
-    work: Directly
+    def __init__(self, reason: str, work: Directly) -> None:
+        self.reason, self.work = reason, work
 
     def reads(self) -> Iterable[tuple[Tensor, int]]:
         return ((it, it.stored if isinstance(it, Sparse | Scattered) else it.size) for it in self.work.reads)

@@ -36,13 +36,15 @@ def _convert_one(session: Session, address: str) -> None:
     session.run({})
 
 
-def convert_all(session: Session, addresses: Sequence[str], others: Literal["merge", "replace"] | None) -> None:
+def convert_all(
+    session: Session, addresses: Sequence[str], others: Literal["merge", "replace"] | None, scopes: Sequence[str] = ()
+) -> None:
     """The output's :NAME, if it has one, is the group that the tensors go under."""
     target = session.container_output()
     assert target.format
     if not registry.writer_for(target.format).default_name:
         raise Located(f"{target}: --all needs a container to write to: .h5, .npz or .safetensors")
-    collection = Collection(target.name.strip("/"), others)
+    collection = Collection(target.name.strip("/"), others, tuple(scopes))
     left_out = [name for address in addresses for name in _add_all(session, address, target, target.format, collection)]
     _report_left_out(session, left_out)
     session.run({})

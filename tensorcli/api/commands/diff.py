@@ -1,5 +1,7 @@
 """`diff`."""
 
+from collections.abc import Collection
+
 from tensorcli.api.members import Listed, attempts, members_at, value_of
 from tensorcli.api.session import Session
 from tensorcli.api.settings import Outcome, Report
@@ -62,5 +64,10 @@ def _numeric_members(session: Session, address: str, skipped: dict[str, None]) -
     aliases = [
         numeric[own]._replace(name=alias) for alias, own in session.inputs.aliases(address).items() if own in numeric
     ]
-    # A sparse matrix that is the whole file or group has no name, and its copy gets the usual one.
-    return [{it.name[start:].lstrip("/") or "data": it for it in own} for own in (numeric.values(), aliases)]
+    return [{_key(it.name[start:], numeric): it for it in own} for own in (numeric.values(), aliases)]
+
+
+def _key(name: str, names: Collection[str]) -> str:
+    """Only some formats start a name with a slash. A sparse matrix may have no name, and its copy the usual one."""
+    bare = name.lstrip("/") or "data"
+    return name if bare in names else bare

@@ -48,7 +48,12 @@ def require_fit(
 ) -> None:
     if replaced_group.count("/") == 1 and replaced_group[1:] in ("obs", "var", "raw", "X"):
         raise Error(f"AnnData cannot do without the labels in {replaced_group}; use --merge")
+    places = (replaced_group, replaced_group.rpartition("/")[0]) if replaced_group.count("/") > 1 else ()
+    if any(_encoding(root.get(place)) == "dataframe" for place in places):
+        raise Error(f"AnnData reads {replaced_group} as a table or a part of one, which --replace would break")
     for name, shape in shapes.items():
+        if isinstance(root.get("obs"), h5py.Dataset) and re.fullmatch(r"/uns/[^/]+_categories", name):
+            raise Error(f"{name} holds the categories of a column; write to another name")
         above, _, key = name.rpartition("/")
         parents = [root.get(name[:end]) for end, mark in enumerate(name) if mark == "/" and end]
         is_column = bool(parents) and _encoding(parents[-1]) == "dataframe"

@@ -15,8 +15,8 @@ from tensorcli.formats.hdf5.links import Links, identity
 class Contents:
     """Each object once, by a hard link if it has one; and the links that lead nowhere."""
 
-    def __init__(self, links: Links, is_netcdf: bool, raw: bool) -> None:
-        self._is_netcdf, self._raw = is_netcdf, raw
+    def __init__(self, links: Links, is_netcdf: bool, is_matlab: bool, raw: bool) -> None:
+        self._is_netcdf, self._hidden, self._raw = is_netcdf, matlab.HIDDEN * is_matlab, raw
         self.names: list[str] = []
         self.groups: list[str] = []
         hard: deque[str] = deque(["/"])
@@ -37,9 +37,19 @@ class Contents:
         self.names.sort(key=lambda name: name.split("/"))
         listed = set(self.names)
         self.aliases = {alias: first for alias, first in further.items() if first in listed}
-        for alias, first in further.items():
-            if first not in listed and not alias.startswith(start := f"{first.rstrip('/')}/"):  # not back up the tree
-                self.aliases |= {f"{alias}/{name[len(start) :]}": name for name in self.names if name.startswith(start)}
+        to_groups = {alias: f"{first.rstrip('/')}/" for alias, first in further.items() if first not in listed}
+        direct = {name: name for name in self.names} | self.aliases
+        for alias, start in to_groups.items():
+            routes = [(alias, start)]  # each group that the link leads to, in one step or in several, once
+            for route, group in routes:
+                if alias.startswith(group):  # not back up the tree
+                    continue
+                self.aliases |= {
+                    f"{route}/{it[len(group) :]}": own for it, own in direct.items() if it.startswith(group)
+                }
+                for link, target in to_groups.items():
+                    if link.startswith(group) and all(target != seen for _, seen in routes):
+                        routes.append((f"{route}/{link[len(group) :]}", target))
 
     def _visit(self, item: Any, path: str) -> list[str]:
         """List an object, and give the children that remain to be visited."""
@@ -56,4 +66,4 @@ class Contents:
             self.names.append(path)
             return neighbours(item)
         self.groups.append(path.rstrip("/"))
-        return [name for name in neighbours(item) if name not in matlab.HIDDEN]
+        return [name for name in neighbours(item) if name not in self._hidden]

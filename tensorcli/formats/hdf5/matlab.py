@@ -30,6 +30,8 @@ def is_cell(dataset: h5py.Dataset) -> bool:
 
 
 def variable(dataset: h5py.Dataset, stored: Callable[[], Tensor]) -> Tensor:
+    if dataset.id.get_type().get_class() == h5py.h5t.FLOAT and not attribute(dataset, "MATLAB_empty"):
+        return Transposed(stored())  # numbers, whatever their class is called
     dtype = _dtype(dataset)
     if attribute(dataset, "MATLAB_empty"):  # the dataset then holds the shape
         shape = checked_shape(dataset[()].reshape(-1).tolist())

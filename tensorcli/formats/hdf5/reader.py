@@ -1,6 +1,7 @@
 """Open the tensors of an HDF5 file."""
 
 import os
+import posixpath
 import re
 from collections.abc import Mapping
 from functools import cached_property
@@ -49,7 +50,7 @@ class Hdf5Reader(Reader):
 
     @cached_property
     def _contents(self) -> Contents:
-        return Contents(self._links, self._is_netcdf, self.options.raw)
+        return Contents(self._links, self._is_netcdf, self._is_matlab, self.options.raw)
 
     def find(self, name: str) -> str | None:
         path = full_name(name)
@@ -127,6 +128,9 @@ class Hdf5Reader(Reader):
                 return ", ".join([f"chunks {'x'.join(map(str, item.chunks))}", *_filter_names(item)])
             return "virtual" if item.is_virtual else "external" if item.external else "contiguous"
 
+    def other_files(self) -> Mapping[str, os.stat_result]:
+        return self._other_files
+
     def verify(self) -> None:
         for path, before in self._other_files.items():
             with about(path):
@@ -182,14 +186,21 @@ class Hdf5Reader(Reader):
             path = path.rpartition("/")[0]
         return None
 
+    def _link(self, path: str) -> Any:
+        try:
+            return self._root.get(path, getlink=True)
+        except LIBRARY_ERRORS:
+            return None
+
     def _dangling(self, path: str) -> NoTensor:
         """What another file was to hold may be numbers. A soft link to nothing hides none."""
-        try:
-            link = self._root.get(path, getlink=True)
-        except LIBRARY_ERRORS:
-            link = None
+        link = self._link(path)
         if isinstance(link, h5py.SoftLink):
-            return NotNumeric(f"is a link to {link.path}, which does not exist")
+            route = posixpath.join(posixpath.dirname(path), link.path).split("/")
+            on_the_way = (self._link("/".join(route[: depth + 1])) for depth in range(1, len(route)))
+            if not (outward := next((it for it in on_the_way if isinstance(it, h5py.ExternalLink)), None)):
+                return NotNumeric(f"is a link to {link.path}, which does not exist")
+            link = outward
         target = (
             f"{link.filename}:{link.path}" if isinstance(link, h5py.ExternalLink) else "something of an unknown kind"
         )

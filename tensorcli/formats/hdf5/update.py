@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 from h5py import h5d, h5o, h5p, h5r, h5s, h5t
 
+from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error, listing
 from tensorcli.core.files import File
 from tensorcli.core.passes import Pass
@@ -17,7 +18,7 @@ from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats import cf
 from tensorcli.formats.hdf5 import codec, references
-from tensorcli.formats.hdf5.common import copy_attribute
+from tensorcli.formats.hdf5.common import attributes, copy_attribute
 from tensorcli.formats.hdf5.dataset import (
     MOST_CHUNKS,
     SMALL_CHUNK_BYTES,
@@ -31,13 +32,18 @@ from tensorcli.formats.hdf5.links import Datasets, identity
 
 # Deflate, shuffle, Fletcher-32, szip, bzip2, LZF, Blosc, LZ4, bitshuffle, Zstandard and Blosc2.
 LOSSLESS = {1, 2, 3, 4, 307, 32000, 32001, 32004, 32008, 32015, 32026}
+SZIP, BITSHUFFLE = 4, 32008
+LARGE_ATTRIBUTE_BYTES = 60_000  # only the newer kind of object header can hold these
 
 
 def tensor_shape(item: Any) -> Shape | None:
     """Of a dataset, a sparse matrix or a nullable column; None for any other group."""
     if isinstance(item, h5py.Dataset):
         shape: Shape | None = item.shape
-        return shape
+        kind = item.id.get_type()
+        return shape + kind.get_array_dims() if shape is not None and isinstance(kind, h5t.TypeArrayID) else shape
+    if sparse_members(item) and "dense_shape" in item.attrs:
+        return tuple(item.attrs["dense_shape"].tolist())
     return sparse_shape(item) if sparse_members(item) else item["values"].shape if is_nullable(item) else None
 
 
@@ -53,6 +59,8 @@ def require_replaceable(root: h5py.File, name: str, new: Any) -> None:
     is_same_shape = tensor_shape(old) == tensor_shape(new)
     if sparse_members(old) and (others := neighbours(old)) and not (is_same_shape and sparse_members(new)):
         raise Error(f"{name} also holds {listing(others)}, which only a sparse matrix of its shape can keep")
+    if isinstance(old, h5py.Dataset) and not (is_same_shape and _fits_into(old, new)):
+        _require_no_virtual_reader(root, old, name)
     if not is_same_shape:
         return require_unused(root, old, name)
     if old.file != root:
@@ -63,14 +71,27 @@ def require_replaceable(root: h5py.File, name: str, new: Any) -> None:
                 f"{name} is stored with the filter {lossy[0]}, which may change the values; write to another name"
             )
         require_filters(filters_of(old))
-        if sparse_members(new) and (old.is_scale or "DIMENSION_LIST" in old.attrs):
-            raise Error(f"{name} has dimension scales, which a sparse matrix cannot keep; write to another name")
+        if SZIP in filters_of(old) and isinstance(new, h5py.Dataset) and new.dtype.kind == "c":
+            raise Error(f"{name} is stored with szip, which cannot hold {new.dtype}; write to another name")
+        if getattr(new, "shape", None) != old.shape and (old.is_scale or "DIMENSION_LIST" in old.attrs):
+            other = "a sparse matrix" if sparse_members(new) else "a dataset with more axes"
+            raise Error(f"{name} has dimension scales, which {other} cannot keep; write to another name")
     if not _fits_into(old, new):
         for path, _ in references.referrers(root, {identity(old.id)}, h5r.RegionReference):
             raise Error(
                 f"{path} refers to a region of {name}, which a change of type would break; keep it with --dtype"
             )
     return None
+
+
+def _require_no_virtual_reader(root: h5py.File, old: h5py.Dataset, name: str) -> None:
+    """A virtual dataset has its source's shape and type fixed in it."""
+    for path in references.objects(root):
+        item = h5o.open(root.id, path)
+        if isinstance(item, h5d.DatasetID) and (dataset := h5py.Dataset(item)).is_virtual:
+            sources = (it.dset_name for it in dataset.virtual_sources() if it.file_name == ".")
+            if any(root.get(source) == old for source in sources):
+                raise Error(f"{dataset.name} takes its values from {name}, which must keep its shape and its dtype")
 
 
 def require_unused(root: h5py.File, old: Any, name: str) -> None:
@@ -115,6 +136,7 @@ class Update:
         """The two have one shape."""
         old = self._root[name]
         keeps_encoding = keeps_encoding and getattr(old, "dtype", None) == getattr(new, "dtype", None)
+        keeps_encoding = keeps_encoding and not any(key in new.attrs for key in cf.ENCODING)
         stale = (*STRUCTURAL, *(() if keeps_encoding else cf.ENCODING), *["shape"] * bool(sparse_members(old)))
         stays = _fits_into(old, new)
         kept = old if stays else self._root.create_group(None) if sparse_members(new) else self._created_like(old, new)
@@ -141,27 +163,47 @@ class Update:
         }
         for key, member in members.items():
             self._write(new[key], member)
+            if layout and isinstance(former := old.get(key), h5py.Dataset):
+                self._succeed(former, member)
         for key in set(kept) - set(neighbours(old)) if layout else ():
             del kept[key]
         kept.update(members)
+
+    def _succeed(self, old: h5py.Dataset, new: h5py.Dataset) -> None:
+        """A sparse matrix's member keeps its attributes and, if its length stays, what ties it to others."""
+        for key, value in attributes(old).items():
+            if value is not None or old.shape == new.shape:
+                copy_attribute(old, new, key)
+        if old.shape == new.shape:
+            references.repoint(self._root, old, new)
 
     def _created_like(self, old: Any, new: h5py.Dataset) -> h5py.Dataset:
         """A dataset of the new type and shape, without a name yet, stored as the old one is."""
         old = old.get("data", old.get("values")) if isinstance(old, h5py.Group) else old
         is_alike = old is not None and old.shape == new.shape
+        may_grow = old is not None and old.maxshape == (None,) and new.ndim == 1  # as anndata's sparse members can
         plist = h5p.create(h5p.DATASET_CREATE)
         plist.set_obj_track_times(False)
         filtered = old if old is not None and filters_of(old) and filters_of(old).keys() <= LOSSLESS else new
-        chunks = (old.chunks if is_alike else None) or new.chunks or (new.size and filtered.chunks and _chunks_for(new))
+        chunks = (
+            (old.chunks if is_alike or may_grow else None)
+            or new.chunks
+            or (new.size and filtered.chunks and _chunks_for(new))
+        )
         if chunks:
             plist.set_chunk(chunks)
             stored = filtered.id.get_create_plist()
             for index in range(stored.get_nfilters()):
-                plist.set_filter(*stored.get_filter(index)[:3])
+                number, flags, values, _ = stored.get_filter(index)
+                plist.set_filter(number, flags, values[3:] if number == BITSHUFFLE else values)  # it adds three itself
         if is_alike:
             plist.set_attr_creation_order(old.id.get_create_plist().get_attr_creation_order())
+            _keep_fill(old, new.dtype, plist)
+        if old is not None and any(map(_is_large, map(old.attrs.get_id, old.attrs))):
+            plist.set_attr_creation_order(h5p.CRT_ORDER_TRACKED | h5p.CRT_ORDER_INDEXED)
         limits = old.id.get_space() if is_alike and old.chunks else new.id.get_space()
-        kind = h5t.py_create(new.dtype, logical=True)
+        limits = h5s.create_simple(new.shape, (h5s.UNLIMITED,)) if may_grow else limits
+        kind = h5t.py_create(old.dtype if is_alike and _is_enum_of(old, new.dtype) else new.dtype, logical=True)
         return h5py.Dataset(
             h5d.create(self._root.id, None, kind, limits if new.shape else h5s.create(h5s.SCALAR), plist)
         )
@@ -184,6 +226,28 @@ class Update:
         )
         for region in Grid(whole(values.shape), grown(unit, values.shape, elements, reversed(range(new.ndim)))):
             dataset[as_index(region)] = values.read(region)
+
+
+def _is_large(attribute: Any) -> bool:
+    return bool(prod(attribute.shape or ()) * attribute.get_type().get_size() > LARGE_ATTRIBUTE_BYTES)
+
+
+def _is_enum_of(dataset: h5py.Dataset, dtype: DType) -> bool:
+    return is_plain(dataset) and dataset.dtype == dtype and bool(h5py.check_enum_dtype(dataset.dtype))
+
+
+def _keep_fill(old: h5py.Dataset, dtype: DType, plist: Any) -> None:
+    """What a dataset holds where it is made longer, if the new type has that value and it is no part of an encoding."""
+    if (
+        is_plain(old)
+        and old.dtype.kind in "iuf"
+        and dtype.kind in "iuf"
+        and old.fillvalue
+        and "_FillValue" not in old.attrs
+    ):
+        fill = np.array([old.fillvalue])
+        if np.array_equal(fill.astype(dtype), fill, equal_nan=True):
+            plist.set_fill_value(fill.astype(dtype))
 
 
 def _chunks_for(dataset: h5py.Dataset) -> Shape:

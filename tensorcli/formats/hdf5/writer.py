@@ -22,6 +22,7 @@ from tensorcli.formats.base import Writer
 from tensorcli.formats.hdf5 import anndata_rules, codec, compaction, matlab, netcdf4, tenx_rules, update
 from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, open_file, translated
 from tensorcli.formats.hdf5.groups import is_nullable, neighbours, sparse_members
+from tensorcli.formats.hdf5.links import identity
 from tensorcli.formats.hdf5.reader import full_name, is_anndata
 from tensorcli.formats.registry import is_hdf5
 
@@ -136,7 +137,10 @@ class Hdf5Writer(Writer):
             if self._is_replaced_group(root):
                 update.require_unused(root, root[self.replaced_group], self.replaced_group)
                 return
+            places: dict[Any, str] = {}
             for name in self.shapes:
+                if (other := places.setdefault(_place(root, name), name)) != name:
+                    raise Error(f"{other} and {name} are two names for one tensor, and cannot take two results")
                 if _is_taken(root, name):
                     update.require_replaceable(root, name, new[name])
 
@@ -168,7 +172,7 @@ class Hdf5Writer(Writer):
             if self._is_replaced_group(root):
                 update.remove(root, self.replaced_group)
             taken = [name for name in self.shapes if _is_taken(root, name)]
-            alike = {name for name in taken if update.has_shape(root.get(name), self.shapes[name])}
+            alike = {name for name in taken if update.has_shape(root.get(name), update.tensor_shape(new[name]))}
             for name in (name for name in taken if name not in alike):
                 update.remove(root, name)  # first, so that the new tensor can have its room
             updating = update.Update(self.file, new, root, self.workspace)
@@ -181,7 +185,8 @@ class Hdf5Writer(Writer):
                     anndata_rules.mark(root, name)
             groups = {name[:end] or "/" for name in self.shapes for end, mark in enumerate(name) if mark == "/"}
             for old, added in ((root[group].attrs, new[group].attrs) for group in groups):
-                for key in set(added) - set(old) - set(anndata_rules.ENCODING):
+                kept = () if self.renews_attributes and not is_anndata(root) else old
+                for key in set(added) - {*kept, *anndata_rules.ENCODING}:
                     old[key] = added[key]
 
 
@@ -200,6 +205,14 @@ def _holder(root: h5py.File, name: str) -> h5py.Group | None:
         if group.file != root:
             raise Error(f"{path} is a link into {group.file.filename}; write to that file instead")
     return group
+
+
+def _place(root: h5py.File, name: str) -> tuple[Any, str]:
+    """Equal for two names that links make one: the last object on the way that exists, and the rest of the name."""
+    start = name
+    while start and root.get(start) is None:
+        start = start.rpartition("/")[0]
+    return identity(root[start or "/"].id), name[len(start) :]
 
 
 def _is_taken(root: h5py.File, name: str) -> bool:

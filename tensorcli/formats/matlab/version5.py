@@ -135,7 +135,11 @@ class Variable(NamedTuple):
 
     def dense(self) -> Tensor:
         parts = self.body()
-        return as_class([_next(parts).tensor(self.shape) for _ in range(1 + bool(self.flags & IS_COMPLEX))], self.dtype)
+        stored = [_next(parts).tensor(self.shape) for _ in range(1 + bool(self.flags & IS_COMPLEX))]
+        own = stored[0].dtype
+        if next(parts, None) or (self.dtype.kind in "iu" and (own.kind == "f" or own.itemsize > self.dtype.itemsize)):
+            raise damaged(f"what a variable holds does not fit its class, {self.kind}")
+        return as_class([*stored], self.dtype)
 
     def sparse(self, label: str) -> Tensor:
         """Its rows and values may have room for more entries than there are."""

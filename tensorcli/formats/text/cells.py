@@ -6,20 +6,26 @@ from math import isinf
 
 from tensorcli.core.errors import Error
 
-MISSING_MARKS = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "missing", "?", "."}
+MISSING_MARKS = {"", "na", "n/a", "#n/a", "#nv", "<na>", "null", "none", "missing", "?", "."}
 TRUTHS = {"true": True, "false": False}
 NUMBER = re.compile(r"[-+]?(?:(\d+)|(?:\d+[.,]?\d*|[.,]\d+)(?:[ed][-+]?\d+)?|(inf|infinity|nan))", re.ASCII)
 HEXADECIMAL = re.compile(r"[-+]?0x[\da-f]+", re.ASCII)
 # Digits in groups of three, which may be thousands.
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[.,' \xa0\u202f]\d{3})+(?:[.,]\d+)?", re.ASCII)
-SPREADSHEET_ERROR = re.compile(r"#(?:DIV/0!|VALUE!|NUM!|REF!|NAME\?|NULL!)", re.IGNORECASE)
-OVERFLOW = re.compile("#{3,}")  # what a spreadsheet shows, and saves, for a number too wide for its column
-COMMENT_MARK = rf"#(?!N/A|{SPREADSHEET_ERROR.pattern[1:]})"
-_DIGITS = r"[-+]?\.?\d[\d.,]*(?:e[-+]?\d+)?"
-# A number with a sign or a mark that is not read: $5, 12%, <0.01, (300), 1+2j.
-QUANTITY = re.compile(rf"[-+(]?[<>≤≥~$€£¥]? ?{_DIGITS}(?:[-+]{_DIGITS}j)? ?[%€)]?")
-# On a line of its own: one of those, or a number with a unit.
-NUMBER_LIKE = re.compile(rf"(?im)^ *(?:{QUANTITY.pattern}|{_DIGITS} ?[a-zµ°/]{{1,3}}) *$")
+SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]{3,}[!?]", re.IGNORECASE)  # such as #DIV/0!, in any language
+OVERFLOW = re.compile("#{2,}")  # what a spreadsheet shows, and saves, for a number too wide for its column
+COMMENT_MARK = rf"#(?!N/A|NV\b|{SPREADSHEET_ERROR.pattern[1:]})"
+_DIGITS = r"[-+]?\.?\d[\d.,]*+(?:e[-+]?\d+)?+"
+_NO_DATE = r"(?!\d+\.\d+\.\d)"
+# Numbers with marks that are not read: $5, 12%, <0.01, (300), [1.5, 1+2j, 1.2±0.4, or two in one cell.
+QUANTITY = re.compile(rf"{_NO_DATE}[^\w#\n]{{0,3}}{_DIGITS}(?:[ ±]++{_DIGITS}|[-+]{_DIGITS}[ij])*+[^\w\n]{{0,3}}")
+# On a line of its own: one of those, perhaps with a unit, an uncertainty or the name of its type.
+NUMBER_LIKE = re.compile(
+    rf"(?im)^[ \t]*+(?:[\w.]++\()?{QUANTITY.pattern}"
+    r"(?:[a-zµ°/]{1,3}|(?<= )[a-zµ]+/[a-z]+|\d\d?\)|(?<=\d-)\d{3})?[ \t]*$"
+)
+# What a laboratory writes where it has no number.
+NO_READING = re.compile(r"[<>]\w+|n\.?d\.?|bdl|err(or)?")
 
 type Cell = bool | int | float | None  # None is a missing cell
 
@@ -29,6 +35,8 @@ def normalised(cell: str) -> str:
 
 
 def is_missing(cell: str) -> bool:
+    if cell == "Na":  # sodium
+        return False
     cell = normalised(cell)
     return cell in MISSING_MARKS or not cell.strip("*") or not cell.strip("-")
 
@@ -59,7 +67,7 @@ def value_of(cell: str, decimal_mark: str) -> Cell:
         return number
     if text in TRUTHS:
         return TRUTHS[text]
-    if is_missing(text):
+    if is_missing(cell):
         return None
     if HEXADECIMAL.fullmatch(text):
         return int(text, 16)

@@ -1,7 +1,6 @@
 """Parse lines with NumPy's parser. It knows nothing of missing cells, so those are found first and given a zero."""
 
 import re
-import warnings
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -36,10 +35,10 @@ def parse_clean(layout: Layout, text: str, floats: bool) -> Table | None:
     for dtype in (INT64, FLOAT64)[floats:]:
         cells: dict[int, list[str]] = {at: [] for at, reason in layout.left_out.items() if reason is not Left.EMPTY}
         converters: Any = {at: lambda cell, keep=kept.append: keep(cell) or 0 for at, kept in cells.items()}
-        with suppress(ValueError, OverflowError, Warning), warnings.catch_warnings(action="error"):
+        with suppress(ValueError, OverflowError):
             table = np.loadtxt(lines, dtype, None, layout.separator, converters or None, ndmin=2, quotechar='"')
             if '"' in text and len(table) != sum(map(bool, map(str.strip, lines))):
-                return None  # an open quote took in other lines
+                return None  # a quote took in other lines
             if table.shape[1] != layout.width or (missing is not None and missing.shape != table.shape):
                 return None
             if (dtype == FLOAT64 or missing is not None) and _may_be_inexact(table, text):

@@ -8,6 +8,7 @@ from itertools import takewhile
 from tensorcli.core.errors import Error
 from tensorcli.formats.text.cells import (
     GROUPED,
+    NO_READING,
     QUANTITY,
     is_missing,
     is_number,
@@ -38,13 +39,13 @@ def detect(sample: Sample, header: bool | None, blank_rows: BlankRows | None) ->
     short_header = None if header is False else _short_header(rows, layout, sample.lines)
     if short_header:
         layout = _with_labels(layout)._replace(warnings=_doubts(rows, short_header, layout, sample.lines))
-    headings, layout = _headings(rows, layout, header, short_header)
+    headings, layout = _headings(rows, layout, header, short_header, bool(sample.hidden))
     body = [cells for line, cells in rows.items() if line not in headings]
-    if header is None and not headings and _counts_columns(*rows.values()):
+    if header is None and not headings and _counts_columns(bool(sample.hidden), *rows.values()):
         raise Error(f"line {min(rows)} may number the columns, as pandas does; use --header or --no-header")
     layout = _without_empty_edges(layout, [rows[headings[-1]], *body] if headings else body)
     has_labels = any(reason is not Left.EMPTY for reason in layout.left_out.values())
-    first = headings[-1] if headings else 0 if blank_rows == "missing" else min(rows) - 1
+    first = headings[-1] if headings else 0 if blank_rows == "missing" or sample.hidden else min(rows) - 1
     layout = layout._replace(
         decimal_mark=_decimal_mark([cell for cells in body for cell in layout.kept(cells)], sample.separator),
         skipped=first,
@@ -142,35 +143,41 @@ def _doubts(rows: Rows, line: int, layout: Layout, lines: list[str]) -> tuple[st
     return (f"left out column 1 as labels, as line {line} has no heading for it; use --no-header if that is a title",)
 
 
-def _headings(rows: Rows, layout: Layout, header: bool | None, short_header: int | None) -> tuple[list[int], Layout]:
+def _headings(
+    rows: Rows, layout: Layout, header: bool | None, short_header: int | None, is_narrowed: bool
+) -> tuple[list[int], Layout]:
     """The lines of titles and header rows, which may show labels. A line that may be damaged data is refused."""
     headings: list[int] = []
-    has_header, width = False, layout.width
+    header_rows, width = 0, layout.width
     for line, cells in rows.items():
-        full = len(cells) == width and (width == 1 or any(map(str.strip, cells[1:])))
-        kept = layout.kept(cells)
+        full = len(cells) == width and (width == 1 or is_narrowed or any(map(str.strip, cells[1:])))
+        kept, has_header, numbers = layout.kept(cells), bool(header_rows), sum(map(is_number, cells))
         words = any(map(is_word, kept))
         cornered = full and width > 1 and not cells[0].strip() and all(map(str.strip, cells[1:]))
         if line == short_header or (full and header and not has_header and not cornered):
-            has_header = True
+            header_rows = 1
         elif cornered and not has_header and header is not False and _corner_heads_labels(rows, line, layout, header):
-            has_header, layout = True, _with_labels(layout)
+            header_rows, layout = 1, _with_labels(layout)
         elif full and header and not has_header:
-            has_header = True
+            header_rows = 1
         elif has_header and set("".join(cells)) - {" "} == {"-"}:
             if any(0 < cell.count("-") < 3 for cell in cells):  # longer ones underline the header
                 raise Error(f"line {line}: its dashes may be units or missing cells; delete the line, or write NA")
         elif not words and (full or not layout.left_out or any(map(is_number, kept))):
             break
+        elif len(cells) == width and not full and header_rows == 1:
+            break  # a label with empty cells. Under several header rows, pandas puts the labels' own heading so
+        elif len(cells) > width and layout.left_out and numbers >= layout.columns and (has_header or not header):
+            break  # a label with the separator in it, which parsing refuses
         elif full and header is False:
             raise _stray_word(line, cells, layout)
         elif _has_numbers(kept) if full else _starts_like_a_number(cells[0]):
             raise _stray_word(line, cells, layout, "" if has_header else HEADER_HINT)
         else:
-            has_header = has_header or full
+            header_rows += full
         headings.append(line)
     # In a single column, only its place tells a heading from a number with a word beside it.
-    if width == 1 and has_header and not header and len(headings) > 1:
+    if width == 1 and header_rows and not header and len(headings) > 1:
         cells = rows[headings[-1]]
         if any(map(is_number, " ".join(cells).split())):
             raise _stray_word(headings[-1], [" ".join(cells)], fix=HEADER_HINT)
@@ -199,9 +206,10 @@ def _counts_up(cells: list[str]) -> bool:
     return len(numbers) > 1 and any(numbers == [*map(str, range(start, start + len(numbers)))] for start in (0, 1))
 
 
-def _counts_columns(first: list[str], *others: list[str]) -> bool:
+def _counts_columns(is_narrowed: bool, first: list[str], *others: list[str]) -> bool:
     """Whether the first row is 0, 1, 2 and so on, above rows in which every number is written as a float."""
     numbers = [cell for cells in others for cell in cells if any(map(str.isdigit, cell))]
+    first = first[:-1] if is_narrowed else first
     counts = len(first) > 1 and first == [*map(str, range(len(first)))]
     return counts and bool(numbers) and not any(cell.strip(" +-").isdigit() for cell in numbers)
 
@@ -227,7 +235,10 @@ def _widened(layout: Layout, hidden: int) -> Layout:
 
 
 def _has_numbers(cells: list[str]) -> bool:
-    return any(map(is_number, cells)) or all(map(_starts_like_a_number, cells))
+    """Or what stands in their place."""
+    return any(map(is_number, cells)) or all(
+        _starts_like_a_number(it) or NO_READING.fullmatch(normalised(it)) for it in cells
+    )
 
 
 def _starts_like_a_number(cell: str) -> bool:

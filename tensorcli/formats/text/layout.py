@@ -40,6 +40,8 @@ class Layout(NamedTuple):
     def is_row(self, line: str) -> bool:
         """Whether a line with a `#` in it is a row all the same."""
         row = split(line, self.separator)
+        if self.separator and 0 in self.left_out and len(row) == self.width and re.match(r"#\w*\d", row[0]):
+            return True  # labelled #2, whatever its cells hold
         kept = [cell for cell in self.kept(row) if not OVERFLOW.fullmatch(cell.strip())]
         has_number = len(kept) < self.columns or any(map(is_number, kept))
         return len(row) == self.width and has_number and not any(map(is_word, kept))

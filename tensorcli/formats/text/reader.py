@@ -26,7 +26,8 @@ from tensorcli.formats.text.rows import Counts, Surprise
 from tensorcli.formats.text.sample import Sample, sample_of
 
 WIDENING = (BOOL, INT64, UINT64, FLOAT64)
-TOTAL = re.compile(r"(?i)(grand )?(totals?|sum):?")
+TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|all):?")
+MOST_FOOTNOTES = 10
 
 
 class TextReader(Reader):
@@ -59,14 +60,19 @@ class TextReader(Reader):
     def _end_of_rows(self, sample: Sample) -> tuple[int, str]:
         """How many bytes come before any blank rows and any row of totals at the end, and the label of that row."""
         size, total, separator = self.file.size, "", sample.separator
+        footnotes = 0
         for offset, line in lines.backward(self.file):
             cells = [cell.strip() for cell in split(line, separator) if cell.strip()]
             if not cells and line.strip() != '""' and self.options.blank_rows != "missing":
-                size = offset
+                size = size if footnotes and not total else offset
             elif cells and not total and TOTAL.fullmatch(cells[0]) and _is_lone_total(cells[0], line, sample):
                 size, total = offset, cells[0]
-            elif without_comments(line, separator).strip() or any(map(is_number, cells)):
+            elif any(map(is_number, cells)):
                 break
+            elif without_comments(line, separator).strip():  # it goes only with a row of totals above it
+                footnotes += 1
+                if total or footnotes > MOST_FOOTNOTES or len(line) > 1000:
+                    break
         return size, total
 
     def _parse(self, layout: Layout, size: int) -> Tensor:
@@ -161,9 +167,9 @@ def _holds(dtype: DType, values: Array) -> bool:
 def _is_lone_total(label: str, line: str, sample: Sample) -> bool:
     """Not if the label is a category that other rows have too, nor if there is no other row."""
     others = [[cell.strip() for cell in split(other, sample.separator)] for other in sample.lines]
-    others = [cells for cells in others if any(map(is_number, cells))]
+    others = [[*filter(None, cells)] for cells in others if any(map(is_number, cells))]
     is_in_sample = any(other.startswith(line[:200]) for other in sample.lines)
-    return sum(label in cells for cells in others) <= is_in_sample < len(others)
+    return sum(cells[0] == label for cells in others) <= is_in_sample < len(others)
 
 
 def _plain_nan(block: Array) -> Array:

@@ -51,7 +51,8 @@ def parse(layout: Layout, piece: Piece, floats: bool = False) -> Rows:
     if piece.column is not None:
         return _parse_part(layout, piece, piece.column, floats)
     text = layout.without_comments(piece.text)
-    if text.strip() and (table := parse_clean(layout, text, floats)):
+    has_open_quote = '"' in text and any(line.count('"') % 2 for line in piece.text.split("\n"))
+    if text.strip() and not has_open_quote and (table := parse_clean(layout, text, floats)):
         return _from_table(table, 0)
     rows, blank = {}, 0
     for number, line in enumerate(

@@ -1,6 +1,6 @@
 """CSR as values, and which results are written as CSR."""
 
-from dataclasses import replace
+from copy import replace
 from typing import Any
 
 from tensorcli.core.dtypes import DType

@@ -1,6 +1,6 @@
 """Casts that refuse to lose a value."""
 
-from dataclasses import replace
+from copy import replace
 from typing import Any
 
 import numpy as np

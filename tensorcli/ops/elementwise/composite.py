@@ -1,6 +1,6 @@
 """Element-wise functions that are built from the ufuncs, or need a rule of their own."""
 
-from dataclasses import replace
+from copy import replace
 from functools import partial
 from typing import Any
 

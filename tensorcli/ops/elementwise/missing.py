@@ -1,6 +1,6 @@
 """Missing cells: how they act as conditions, how they are written, and how they get through a sort or a join."""
 
-from dataclasses import replace
+from copy import replace
 from typing import Any
 
 import numpy as np

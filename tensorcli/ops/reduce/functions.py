@@ -1,6 +1,6 @@
 """Reductions. Each is a reducer's state, finished by element-wise steps."""
 
-from dataclasses import replace
+from copy import replace
 from math import inf
 from typing import Any
 

@@ -1,7 +1,7 @@
 """What every function of lanes starts and ends with: its axes, its missing cells, its faults and its type."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from copy import replace
 from math import inf, nan, prod
 from typing import Any
 
@@ -21,8 +21,8 @@ from tensorcli.ops.arguments import as_axes, as_axis, as_flag
 from tensorcli.ops.elementwise import bounds, composite, kernels, missing
 from tensorcli.ops.elementwise.arithmetic import apply, compare, overflowing, where
 from tensorcli.ops.elementwise.casts import as_asked
+from tensorcli.ops.reduce.node import reduced
 from tensorcli.ops.reduce.reducers import Ufunc
-from tensorcli.ops.reduce.sparse import reduced
 from tensorcli.ops.shaping import squeeze
 
 

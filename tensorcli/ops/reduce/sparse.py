@@ -11,14 +11,14 @@ from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import INT64, DType
 from tensorcli.core.entries import Entries, segment_starts
 from tensorcli.core.regions import Axes, Shape, replaced
-from tensorcli.core.sparse import Coo, Scattered
+from tensorcli.core.sparse import Coo
 from tensorcli.core.workspace import Spool, Workspace
 from tensorcli.ir import graph
 from tensorcli.ir.entries import StoredEntries
 from tensorcli.ir.graph import Node, Reduce, Source
 from tensorcli.ir.jobs import Job, OnEntries, Work
 from tensorcli.ir.later import Eventually
-from tensorcli.ir.operation import Operation, Planning
+from tensorcli.ir.operation import Planning
 from tensorcli.ir.reducer import Reducer, State
 from tensorcli.kernels.order import stable_order
 from tensorcli.ops.reduce.reducers import Ufunc
@@ -48,33 +48,6 @@ def _picked(figures: Array, index: Array) -> Array:
     if isinstance(index, slice):
         return figures[index]
     return figures.take(index, mode="wrap") if figures.strides[0] else figures  # all alike, in any order
-
-
-def reduced(reducer: Reducer, node: Node, axes: Axes) -> list[Node]:
-    """The parts of a reduction. CSC is reduced as it is stored, unless the order of the elements matters."""
-    stored = node.tensor.transposed if isinstance(node, Source) and isinstance(node.tensor, Scattered) else None
-    if stored is None or len(node.shape) != 2 or (reducer.in_order and len(axes) > 1):
-        return Reduction(reducer, node, axes).parts
-    parts = Reduction(reducer, Source(stored), tuple(1 - axis for axis in reversed(axes))).parts
-    return [graph.transpose(part, (1, 0)) for part in parts]
-
-
-class Reduction(Reduce, Operation):
-    """It is lowered only if its argument is sparse."""
-
-    reads_entries = True
-
-    def lower(self, plan: Planning) -> Eventually[list[Node]] | None:
-        (arg,), stored = self.args, plan.entries(self.args)
-        if not stored or (self.reducer.in_order and arg.dtype.kind == "c"):
-            return None
-        kept = [axis for axis in range(len(arg.shape)) if axis not in self.axes]
-        in_order = all(axis < own or 1 in (arg.shape[axis], arg.shape[own]) for axis in kept for own in self.axes)
-        if in_order or min(stored.tensor.stored, self.size) * LANE_BYTES <= plan.budget.memory:
-            return ReduceEntries(self, in_order)
-        order = [*kept, *self.axes]
-        turned = Reduction(self.reducer, graph.transpose(arg, order), tuple(range(len(kept), len(order))))
-        return [graph.untranspose(part, order) for part in turned.parts]
 
 
 class ReduceEntries(Job[list[Node]]):
@@ -166,3 +139,16 @@ def _merged(reducer: Reducer, pieces: Sequence[Partial]) -> Partial:
         unbroken = np.add.reduceat(joined.unbroken * continues, starts)
     state = reducer.merge_segments(np, joined.state, starts)
     return Partial(joined.lanes[starts], count, joined.first[starts], unbroken, state)
+
+
+def lowered(call: Reduce, plan: Planning) -> Eventually[list[Node]] | None:
+    (arg,), stored = call.args, plan.entries(call.args)
+    if not stored or (call.reducer.in_order and arg.dtype.kind == "c"):
+        return None
+    kept = [axis for axis in range(len(arg.shape)) if axis not in call.axes]
+    in_order = all(axis < own or 1 in (arg.shape[axis], arg.shape[own]) for axis in kept for own in call.axes)
+    if in_order or min(stored.tensor.stored, call.size) * LANE_BYTES <= plan.budget.memory:
+        return ReduceEntries(call, in_order)
+    order = [*kept, *call.axes]
+    turned = type(call)(call.reducer, graph.transpose(arg, order), tuple(range(len(kept), len(order))))
+    return [graph.untranspose(part, order) for part in turned.parts]

@@ -75,7 +75,9 @@ def way(call: LaneOperation, plan: Planning) -> Callable[[], Eventually[list[Nod
     else:
         return None
     has_ties = options.get("values", True) and not dtypes.is_integer(lane.dtype)
-    return lambda: Later(_with_ties, _Wanted.of(call), lane if has_ties else None, method(lane, descending))
+    return lambda: Later(
+        _with_ties, _Wanted.of(call), lane if has_ties else None, method(lane, descending)
+    ).seldom_reading()
 
 
 class _Wanted(NamedTuple):
