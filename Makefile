@@ -12,10 +12,10 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh samples/demo.sh
 
-test: .venv/.test
+test: .venv/.dev
 	$(BIN)/pytest -n auto --dist loadgroup
 
-lint: .venv/.lint
+lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -27,10 +27,10 @@ bench: .venv/.bench
 .venv/.installed: pyproject.toml .python-version
 	$(if $(PYTHON),,$(error Python $(VERSION) is not on the PATH; get it with "uv python install $(VERSION)" or "pyenv install $(VERSION)"))
 	$(PYTHON) -m venv --clear .venv
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --no-compile --editable .
 	touch $@
 
 # Installs the extra of the same name.
 .venv/.%: .venv/.installed
-	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[$*]'
 	touch $@

@@ -1,8 +1,12 @@
+import gc
 import json
 import os
+import shutil
 import sys
+import tempfile
 import threading
 from contextlib import contextmanager, suppress
+from math import ceil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +17,15 @@ from support import load
 
 from tensorcli.cli.main import run
 from tensorcli.core.raw import Raw
+
+SHOWS_TRACEBACKS = bool(os.environ.get("TENSORCLI_TRACEBACK"))
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the scripts that tests start
+
+
+def pytest_collection_finish():
+    """The collector would otherwise walk every test and library, again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 class Outcome(NamedTuple):
@@ -83,16 +96,27 @@ def piped_in(data):
         feeder.join()
 
 
+@pytest.fixture(scope="session")
+def playground():
+    """In memory if there is room, as the tests make and remove some hundred thousand files."""
+    in_memory = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 4 << 30
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if in_memory else None, ignore_cleanup_errors=True) as folder:
+        yield folder
+
+
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capfdbinary):
-    monkeypatch.chdir(tmp_path)
+def cli(playground, monkeypatch, capfdbinary):
+    folder = tempfile.mkdtemp(dir=playground)  # `tmp_path` lists all earlier folders to number the next
+    monkeypatch.chdir(folder)
     for name in [*os.environ]:
         if name.startswith("TENSORCLI_") or name in ("PYTHONUNBUFFERED", "FORCE_COLOR", "NO_COLOR", "COLUMNS"):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("TENSORCLI_TRACEBACK", "1")
+    if SHOWS_TRACEBACKS:
+        monkeypatch.setenv("TENSORCLI_TRACEBACK", "1")
     monkeypatch.setattr(os, "fsync", lambda fd: None)  # only a crash could tell, and it would take most of the time
     with np.errstate(all="ignore"):
         yield Cli(capfdbinary)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture
@@ -126,10 +150,17 @@ def cluster():
         yield started
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "cluster" in item.fixturenames:  # so that only one process starts a cluster
+            item.add_marker(pytest.mark.xdist_group("cluster"))
+
+
 def pytest_generate_tests(metafunc):
     """`@pytest.mark.seeds(n)` gives a test n generators. TEST_SEEDS=10 runs ten times as many."""
     if marker := metafunc.definition.get_closest_marker("seeds"):
-        seeds = range(marker.args[0] * int(os.environ.get("TEST_SEEDS", "1")))
+        seeds = range(ceil(marker.args[0] * float(os.environ.get("TEST_SEEDS", "1"))))
         metafunc.parametrize("rng", seeds, indirect=True)
 
 

@@ -154,7 +154,7 @@ def test_a_cluster_without_workers_is_an_error(cli, monkeypatch):
 
 
 def test_an_unreachable_scheduler_is_one_message(cli, monkeypatch):
-    monkeypatch.delenv("TENSORCLI_TRACEBACK")
+    monkeypatch.delenv("TENSORCLI_TRACEBACK", raising=False)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"

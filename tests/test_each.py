@@ -78,7 +78,7 @@ def test_whole_containers(cli):
 
 @pytest.mark.parametrize("output", ["out/{stem}.npy", "all.h5:/{stem}"])
 def test_a_bad_file_is_named_and_the_rest_go_on(cli, runs, output, monkeypatch):
-    monkeypatch.delenv("TENSORCLI_TRACEBACK")
+    monkeypatch.delenv("TENSORCLI_TRACEBACK", raising=False)
     Path("runs/r03.npy").write_bytes(Path("runs/r03.npy").read_bytes()[:-5])
     np.save("runs/r07.npy", [300.0])
     outcome = cli.run("convert", "--each", "runs/*.npy", "--dtype", "uint8", "-o", output, "--json")

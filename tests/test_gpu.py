@@ -103,7 +103,7 @@ ROUNDED = [
 
 @pytest.mark.parametrize("program", EXACT + ROUNDED)
 def test_edges_give_what_they_do_on_the_cpu(cli, gpu, monkeypatch, program):
-    monkeypatch.delenv("TENSORCLI_TRACEBACK")
+    monkeypatch.delenv("TENSORCLI_TRACEBACK", raising=False)
     for dtype in REALS if program in EXACT else ["uint8", "int64", "float16", "float32", "float64"]:
         values = edges(dtype)
         np.save("a.npy", np.broadcast_to(values[:, None], (len(values), len(values))))

@@ -1,5 +1,7 @@
 """`info`: what it lists from headers, and the figures of --stats."""
 
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pytest
@@ -68,9 +70,9 @@ def test_10000_datasets_are_listed_without_reading_values(cli, elements_read, mo
     assert (listed.count("int64"), elements_read) == (10_000, {})
 
 
-def test_a_bad_file_is_an_error_and_the_rest_are_listed(cli, tmp_path):
+def test_a_bad_file_is_an_error_and_the_rest_are_listed(cli):
     np.save("a.npy", [1])
-    (tmp_path / "prose.txt").write_text("no numbers\nin here\n")
+    Path("prose.txt").write_text("no numbers\nin here\n")
     status, out, err = cli.run("info", "gone.npy", "prose.txt", "a.npy")
     assert (status, err.count("error")) == (2, 2)
     assert "gone.npy" in err and "prose.txt" in err and b"a.npy" in out

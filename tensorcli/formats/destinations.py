@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import Literal, NamedTuple
 
@@ -254,20 +254,19 @@ class FileDestination(Destination):
             return self._tensors_in(old, [group]) if group and writer.clashes(old, []) is not None else None
         clashes = writer.clashes(old, list(self.names))
         is_unsettled = clashes is not None and self.options.force and not others
-        if is_unsettled and (
-            lacking := [it for it in self._tensors_in(old, scopes or [group]) if it not in self.names]
-        ):
+        if is_unsettled and (lacking := self._tensors_in(old, scopes or [group], self.names)):
             raise Error(
                 f"also holds {listing(lacking)}; add --merge to keep what the result lacks, or --replace to drop it"
             )
         return clashes
 
-    def _tensors_in(self, old: File, groups: Sequence[str]) -> list[str]:
+    def _tensors_in(self, old: File, groups: Sequence[str], but: Container[str] = ()) -> list[str]:
         """By the names that an output would give them."""
         writer = self._writer_type(self.output.format)
         starts = tuple(f"{writer.full_name(group)}/" if group else "" for group in groups)
         with closing(registry.reader_for(old)(old, self.workspace, ReadOptions())) as reader:
             names = {writer.full_name(name) or writer.default_name: name for name in reader.names()}
+            names = {full: name for full, name in names.items() if full not in but}
             return [
                 full
                 for full, name in names.items()

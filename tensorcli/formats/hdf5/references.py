@@ -1,7 +1,8 @@
 """What else in a file points to an object. The address of a deleted one may be reused, so none may be left stale."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import h5py
@@ -60,7 +61,7 @@ def _target(root: h5py.File, reference: Any) -> Any:
     return None
 
 
-def referrers(root: h5py.File, targets: set[Any], kind: type = h5r.Reference) -> Iterator[tuple[str, Holder]]:
+def _referrers(root: h5py.File, targets: set[Any], kind: type) -> Iterator[tuple[str, Holder]]:
     """Those that hold a reference of a kind to one of the objects with these identities."""
     for path, holder in holders(root):
         try:
@@ -71,20 +72,48 @@ def referrers(root: h5py.File, targets: set[Any], kind: type = h5r.Reference) ->
             yield path, holder
 
 
-def repoint(root: h5py.File, old: Any, new: Any) -> None:
-    """Make every reference and hard link to `old` lead to `new`."""
-    key = identity(old.id)
-    for _, holder in list(referrers(root, {key})):
-        _change_each(values := _read(holder), lambda it: _target(root, it) == key and new.ref)
-        if isinstance(holder, h5py.Dataset):
-            holder[...] = values
+class Ties:
+    """What ties the objects of a file together. It is found once, as an update may replace thousands."""
+
+    def __init__(self, root: h5py.File) -> None:
+        self.root = root
+
+    @cached_property
+    def has_references(self) -> bool:
+        return any(True for _ in holders(self.root))
+
+    @cached_property
+    def virtual_readers(self) -> dict[Any, str]:
+        """By its identity, each dataset from which a virtual one in this file takes values, with the name of that."""
+        items = (h5o.open(self.root.id, path) for path in objects(self.root))
+        datasets = (h5py.Dataset(item) for item in items if isinstance(item, h5py.h5d.DatasetID))
+        return {
+            identity(source.id): dataset.name
+            for dataset in datasets
+            for place in (dataset.virtual_sources() if dataset.is_virtual else ())
+            if place.file_name == "." and (source := self.root.get(place.dset_name)) is not None
+        }
+
+    def referrers(self, targets: set[Any], kind: type = h5r.Reference) -> Iterable[tuple[str, Holder]]:
+        return _referrers(self.root, targets, kind) if self.has_references else ()
+
+    def repoint(self, old: Any, new: Any, name: str) -> None:
+        """Make every reference and hard link to `old`, which goes by `name`, lead to `new`."""
+        root, key, info = self.root, identity(old.id), h5o.get_info(old.id)
+        for _, holder in list(self.referrers({key})):
+            _change_each(values := _read(holder), lambda it: _target(root, it) == key and new.ref)
+            if isinstance(holder, h5py.Dataset):
+                holder[...] = values
+            else:
+                holder.write(values)
+        links: list[bytes | str] = []
+        if info.rc == 1 and isinstance(root.get(name, getlink=True), h5py.HardLink):
+            links.append(name)
         else:
-            holder.write(values)
-    links: list[bytes] = []
-    address = h5o.get_info(old.id).addr
-    root.id.links.visit(
-        lambda name, info: links.append(name) if (info.type, info.u) == (h5l.TYPE_HARD, address) else None, info=True
-    )
-    for name in links:
-        del root[name]
-        root[name] = new
+            wanted = h5l.TYPE_HARD, info.addr
+            root.id.links.visit(
+                lambda own, link: links.append(own) if (link.type, link.u) == wanted else None, info=True
+            )
+        for link in links:
+            del root[link]
+            root[link] = new

@@ -29,6 +29,7 @@ from tensorcli.formats.hdf5.dataset import (
 )
 from tensorcli.formats.hdf5.groups import STRUCTURAL, is_nullable, neighbours, sparse_members, sparse_shape
 from tensorcli.formats.hdf5.links import Datasets, identity
+from tensorcli.formats.hdf5.references import Ties
 
 # Deflate, shuffle, Fletcher-32, szip, bzip2, LZF, Blosc, LZ4, bitshuffle, Zstandard and Blosc2.
 LOSSLESS = {1, 2, 3, 4, 307, 32000, 32001, 32004, 32008, 32015, 32026}
@@ -51,18 +52,19 @@ def has_shape(item: Any, shape: Shape | None) -> bool:
     return item is not None and tensor_shape(item) == shape
 
 
-def require_replaceable(root: h5py.File, name: str, new: Any) -> None:
+def require_replaceable(ties: Ties, name: str, new: Any) -> None:
     """Refuse now what could only be done by losing something."""
-    old = root.get(name)
+    old = (root := ties.root).get(name)
     if old is None:  # a link that leads nowhere
         return None
     is_same_shape = tensor_shape(old) == tensor_shape(new)
     if sparse_members(old) and (others := neighbours(old)) and not (is_same_shape and sparse_members(new)):
         raise Error(f"{name} also holds {listing(others)}, which only a sparse matrix of its shape can keep")
-    if isinstance(old, h5py.Dataset) and not (is_same_shape and _fits_into(old, new)):
-        _require_no_virtual_reader(root, old, name)
+    stays = is_same_shape and _fits_into(old, new)
+    if not stays and (reader := ties.virtual_readers.get(identity(old.id))):
+        raise Error(f"{reader} takes its values from {name}, which must keep its shape and its dtype")
     if not is_same_shape:
-        return require_unused(root, old, name)
+        return require_unused(ties, old, name)
     if old.file != root:
         raise Error(f"{name} is a link into {old.file.filename}; write to that file instead")
     if isinstance(old, h5py.Dataset):
@@ -76,30 +78,21 @@ def require_replaceable(root: h5py.File, name: str, new: Any) -> None:
         if getattr(new, "shape", None) != old.shape and (old.is_scale or "DIMENSION_LIST" in old.attrs):
             other = "a sparse matrix" if sparse_members(new) else "a dataset with more axes"
             raise Error(f"{name} has dimension scales, which {other} cannot keep; write to another name")
-    if not _fits_into(old, new):
-        for path, _ in references.referrers(root, {identity(old.id)}, h5r.RegionReference):
+    if not stays:
+        for path, _ in ties.referrers({identity(old.id)}, h5r.RegionReference):
             raise Error(
                 f"{path} refers to a region of {name}, which a change of type would break; keep it with --dtype"
             )
     return None
 
 
-def _require_no_virtual_reader(root: h5py.File, old: h5py.Dataset, name: str) -> None:
-    """A virtual dataset has its source's shape and type fixed in it."""
-    for path in references.objects(root):
-        item = h5o.open(root.id, path)
-        if isinstance(item, h5d.DatasetID) and (dataset := h5py.Dataset(item)).is_virtual:
-            sources = (it.dset_name for it in dataset.virtual_sources() if it.file_name == ".")
-            if any(root.get(source) == old for source in sources):
-                raise Error(f"{dataset.name} takes its values from {name}, which must keep its shape and its dtype")
-
-
-def require_unused(root: h5py.File, old: Any, name: str) -> None:
+def require_unused(ties: Ties, old: Any, name: str) -> None:
     """Nothing that stays may refer to what goes. A dataset's own scales do, and are detached."""
+    root = ties.root
     if old.file != root or isinstance(root.get(name, getlink=True), h5py.SoftLink) or h5o.get_info(old.id).rc > 1:
         return  # only this name for it goes
     gone = {identity(item.id) for item in _with_contents(old)}
-    for path, holder in references.referrers(root, gone):
+    for path, holder in ties.referrers(gone):
         if not f"{path}/".startswith(f"{name}/") and holder.name != b"REFERENCE_LIST":
             raise Error(f"{path} refers to {name}, which only a tensor of the same shape can replace")
 
@@ -130,7 +123,7 @@ class Update:
 
     def __init__(self, source: File, new_root: h5py.File, root: h5py.File, workspace: Workspace) -> None:
         self._source, self._root, self._workspace = source, root, workspace
-        self._datasets = Datasets(new_root)
+        self._datasets, self._ties = Datasets(new_root), Ties(root)
 
     def replace(self, name: str, new: Any, keeps_encoding: bool) -> None:
         """The two have one shape."""
@@ -154,7 +147,7 @@ class Update:
                 del kept.attrs[key]
             copy_attribute(new, kept, key)
         if not stays:
-            references.repoint(self._root, old, kept)
+            self._ties.repoint(old, kept, name)
 
     def _write_members(self, old: Any, new: h5py.Group, kept: h5py.Group) -> None:
         layout = sparse_members(old)
@@ -175,7 +168,7 @@ class Update:
             if value is not None or old.shape == new.shape:
                 copy_attribute(old, new, key)
         if old.shape == new.shape:
-            references.repoint(self._root, old, new)
+            self._ties.repoint(old, new, old.name)
 
     def _created_like(self, old: Any, new: h5py.Dataset) -> h5py.Dataset:
         """A dataset of the new type and shape, without a name yet, stored as the old one is."""

@@ -24,6 +24,7 @@ from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, open_file, translated
 from tensorcli.formats.hdf5.groups import is_nullable, neighbours, sparse_members
 from tensorcli.formats.hdf5.links import identity
 from tensorcli.formats.hdf5.reader import full_name, is_anndata
+from tensorcli.formats.hdf5.references import Ties
 from tensorcli.formats.registry import is_hdf5
 
 CHUNK_BYTES = 1 << 20
@@ -134,15 +135,16 @@ class Hdf5Writer(Writer):
             if is_anndata(root):
                 anndata_rules.require_fit(root, self.shapes, self._sparse, self.replaced_group)
             tenx_rules.require_fit(root, self.shapes, self.replaced_group)
+            ties = Ties(root)
             if self._is_replaced_group(root):
-                update.require_unused(root, root[self.replaced_group], self.replaced_group)
+                update.require_unused(ties, root[self.replaced_group], self.replaced_group)
                 return
             places: dict[Any, str] = {}
             for name in self.shapes:
                 if (other := places.setdefault(_place(root, name), name)) != name:
                     raise Error(f"{other} and {name} are two names for one tensor, and cannot take two results")
                 if _is_taken(root, name):
-                    update.require_replaceable(root, name, new[name])
+                    update.require_replaceable(ties, name, new[name])
 
     def _new_tensors(self) -> AbstractContextManager[h5py.File]:
         return nullcontext(self.root) if self.root else open_file(self.file, "r", locking=False)
