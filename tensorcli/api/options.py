@@ -7,9 +7,8 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 
 from tensorcli.api.operands import as_operand
-from tensorcli.api.settings import Settings, parse_size
+from tensorcli.api.settings import OUTPUT_FORMATS, Settings, parse_size
 from tensorcli.core.errors import UsageError, listing, suggestion
-from tensorcli.formats.registry import WRITERS
 from tensorcli.ops.arguments import as_dtype
 
 
@@ -35,7 +34,7 @@ class Writing(Running, total=False):
     in_place: bool
 
 
-CHOICES = {"device": ("auto", "cpu", "cuda"), "blank_rows": ("skip", "missing"), "to": tuple(WRITERS)}
+CHOICES = {"device": ("auto", "cpu", "cuda"), "blank_rows": ("skip", "missing"), "to": OUTPUT_FORMATS}
 
 
 def settings_from(options: Mapping[str, Any], kind: Any) -> Settings:

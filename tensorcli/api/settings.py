@@ -4,11 +4,13 @@ import re
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tensorcli.core.errors import UsageError
+from tensorcli.formats.registry import WRITERS
 
 if TYPE_CHECKING:
     from tensorcli.core.passes import Run
 
 MAIN = "output"  # the role of a command's main result
+OUTPUT_FORMATS = tuple(WRITERS)
 
 type Report = dict[str, Any]
 

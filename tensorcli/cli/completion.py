@@ -1,9 +1,5 @@
 """Completion in the shell: commands and options from click, and the names of tensors from their files."""
 
-import os
-import re
-from contextlib import closing
-
 import click
 
 # Each asks for the candidates of the line so far, and completes a path if there are none.
@@ -22,8 +18,6 @@ _tensorcli() {
 compdef _tensorcli tensorcli""",
     "fish": "complete -c tensorcli -a '(tensorcli completion --line \"$(commandline -cp)\" 2>/dev/null)'",
 }
-# A name comes from a file and lands on a command line, so only one that no shell acts on is offered.
-HARMLESS = r"[\w./:@+,-]+"
 
 
 @click.command("completion", no_args_is_help=True)
@@ -45,26 +39,12 @@ def completion(context: click.Context, shell: str | None, line: str | None, tail
     *before, word = split_arg_string(f"{line}\0")  # the mark makes a word of nothing
     word = word.removesuffix("\0")
     if ":" in word:
-        found = _addresses(word)
+        from tensorcli.api.completion import addresses_from
+
+        found = addresses_from(word)
     else:
         items = ShellComplete(context.find_root().command, {}, "tensorcli", "").get_completions(before[1:], word)
         option = word.partition("=")[0] + "=" if word.startswith("-") and "=" in word else ""
         found = [option + item.value for item in items if item.type == "plain"]
     for candidate in found:
         print(candidate if tail is None else tail + candidate[len(word) :])
-
-
-def _addresses(word: str) -> list[str]:
-    from tensorcli.execute.engine import Engine
-    from tensorcli.formats.address import input_address, split_label
-    from tensorcli.formats.base import ReadOptions
-    from tensorcli.formats.inputs import Inputs
-
-    path, typed, _ = input_address(os.path.expanduser(split_label(word)[1]))
-    if not os.path.isfile(path):  # reading a pipe would use it up
-        return []
-    with Engine(threads=1) as engine, closing(Inputs(engine.workspace, ReadOptions())) as inputs:
-        names = [
-            name.lstrip("/") if typed and not typed.startswith("/") else name for name in inputs.reader(path).names()
-        ]
-    return [word + name[len(typed) :] for name in names if name.startswith(typed) and re.fullmatch(HARMLESS, name)]

@@ -5,9 +5,8 @@ from typing import Any
 
 import click
 
-from tensorcli.api.settings import parse_size
+from tensorcli.api.settings import OUTPUT_FORMATS, parse_size
 from tensorcli.core.errors import UsageError
-from tensorcli.formats.registry import WRITERS
 
 
 class Size(click.ParamType):  # type: ignore[type-arg]
@@ -64,7 +63,7 @@ def main_output(help: str = "Where the result goes. [default: standard output]")
 
 
 WRITING = [
-    click.Option(["--to"], type=click.Choice(list(WRITERS)), metavar="FORMAT", help=f"{', '.join(WRITERS)}."),
+    click.Option(["--to"], type=click.Choice(OUTPUT_FORMATS), metavar="FORMAT", help=f"{', '.join(OUTPUT_FORMATS)}."),
     click.Option(["--dtype"], metavar="DTYPE", help="Cast the main result; a value that would be lost is an error."),
     flag("--compress", help="Deflate HDF5 and .npz outputs."),
     flag("-f", "--force", help="Replace an existing file, dataset or member."),
