@@ -132,6 +132,8 @@ def test_an_array_keeps_its_values_when_its_file_is_replaced(cli):
         ("sort(x, axes=0)", "unexpected keyword"),
         ("x + x[:2]", "do not broadcast"),
         ("x + object", "expected a tensor"),
+        ("zeros((10**7, 10**7)).compute()", "use tc.save"),
+        ("save([x, x], 'y.npy')", "the same length"),
         ("x[7]", "out of range"),
         ("1 if x > 0 else 0", "not one number"),
     ],
@@ -198,3 +200,26 @@ def test_files_and_memory_are_let_go_with_their_arrays(cli):
 
     gc.collect()
     assert held() == held() == held()
+
+
+def test_long_chains_of_operations():
+    x = np.arange(6.0).reshape(2, 3)
+    packed = appended = tc.asarray(x)
+    for _ in range(60):
+        packed = tc.csr_unpack(tc.csr_pack(packed + 1))
+    for _ in range(600):
+        appended = tc.concatenate([appended, x[:1]])
+    assert_same(np.asarray(packed), x + 60)
+    assert_same(np.asarray(appended), np.concatenate([x, *[x[:1]] * 600]))
+
+
+def test_numpy_and_python_take_an_array_as_one_of_theirs(rng):
+    lazy, q = tc.asarray(x := rng.random((4, 6))), np.linspace(0, 1, 3)
+    np.testing.assert_allclose(np.quantile(lazy, q, axis=0), np.quantile(x, q, axis=0))
+    np.testing.assert_allclose(tc.percentile(lazy, tc.arange(0, 101, 50)), np.quantile(x, q))
+    assert (lazy.reshape(np.array([3, 8])).shape, f"{round(lazy.sum(), 2):.3f}") == ((3, 8), f"{x.sum():.2f}0")
+    assert_same(np.asarray(tc.asarray(sparse.dok_array(x))), x)
+    assert len(tc.explain([lazy + 1, lazy * 2])["passes"]) == 1
+    for change in (lambda: np.copyto(lazy, 0), lambda: np.add.at(lazy, 0, 1), lambda: np.add(x, 1, out=lazy)):
+        with pytest.raises((ValueError, tc.Error), match=r"read-only|cannot be changed"):
+            change()

@@ -100,7 +100,8 @@ JOBS = {
 @pytest.mark.parametrize("command", sorted(COMMANDS.keys() - {"completion"}))
 def test_every_command_explains_itself_and_touches_nothing(cli, elements_read, command):
     hollow("x.npy", HUGE), hollow("i.npy", HUGE, "i8"), sparse.save_npz("s.npz", sparse.eye_array(5).tocsr())
-    assert cli.json(command, *JOBS[command].split(), "--explain")["passes"]
+    passes = cli.json(command, *JOBS[command].split(), "--explain")["passes"]
+    assert passes and all(label for step in passes for label in step["writes"])
     assert not {"x.npy", "i.npy"} & elements_read.keys()
     assert sorted(os.listdir()) == ["i.npy", "s.npz", "x.npy"]
 

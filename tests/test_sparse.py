@@ -354,3 +354,21 @@ def test_a_scalar_from_a_pipe_scales_a_sparse_input(cli, command, factor, expect
     sparse.save_npz("m.npz", sparse.csr_array(np.eye(3)))
     cli(*command, f"x * {factor}", "x=m.npz", "y=-", "-o", "out.npz", stdin=npy_bytes(np.arange(4.0)))
     assert_same(sparse.load_npz("out.npz").toarray(), np.eye(3) * expected)
+
+
+@pytest.mark.parametrize("memory", ["64K", "1G"])
+@pytest.mark.parametrize("other", ["max(x, keepdims=True)", "x[:1, :1]", "x[None, 0, :1] + 1"])
+def test_a_sparse_input_meets_a_matrix_of_one_element(cli, rng, other, memory):
+    sparse.save_npz("x.npz", sparse.csr_array(x := rng.integers(1, 3, (40, 50)) * np.eye(40, 50)))
+    cli("eval", f"x * ({other})", "x.npz", "-qo", "y.npz", "--memory", memory)
+    assert_same(load("y.npz"), x * eval(other, {"x": x, "max": np.max}))
+
+
+@pytest.mark.parametrize("program", ["concatenate([x, x], axis=1)", "concatenate([x, x])", "x[:, ::-1]"])
+def test_a_long_row_whose_entries_were_reordered_need_not_fit(cli, rng, monkeypatch, program):
+    monkeypatch.setattr("tensorcli.core.budget.SLACK_BYTES", 0)
+    x = rng.integers(0, 3, (4, 150_000)) * np.array([[1], [0], [1], [0]])
+    x[3, 7] = 1
+    sparse.save_npz("x.npz", sparse.csr_array(x), compressed=False)
+    cli("eval", program, "x.npz", "-qo", "y.npz", "--memory", "4M")
+    assert_same(load("y.npz"), eval(program, vars(np) | {"x": x}))

@@ -14,8 +14,9 @@ from tensorcli.api.options import Running, settings_from
 from tensorcli.api.origin import Origin, as_library, perform
 from tensorcli.api.session import Session
 from tensorcli.api.settings import Outcome
+from tensorcli.core import machine
 from tensorcli.core.dtypes import DType
-from tensorcli.core.errors import Error, shape_text, suggestion
+from tensorcli.core.errors import Error, shape_text, size_text, suggestion
 from tensorcli.core.regions import Shape
 from tensorcli.expr import calls
 from tensorcli.expr.functions import ATTRIBUTES, FUNCTIONS, SYNONYMS
@@ -47,7 +48,7 @@ def unwrapped(thing: Any) -> Any:
             return thing._value
         case list() | tuple():
             return tuple(map(unwrapped, thing))
-        case dict():
+        case dict() if type(thing) is dict:  # SciPy's DOK is one too
             return {name: unwrapped(item) for name, item in thing.items()}
         case slice():
             return slice(*unwrapped((thing.start, thing.stop, thing.step)))
@@ -125,7 +126,10 @@ class Array:
         """The whole of it in memory, dense, with NaN in its missing cells."""
 
         def arrays(value: Any) -> Eventually[list[Any]]:
-            return Compute("to compute the result", [missing.as_written(as_result(value)).checked()])
+            node = missing.as_written(as_result(value)).checked()
+            if (nbytes := node.size * node.dtype.itemsize) > machine.available_memory():
+                raise Error(f"the result takes {size_text(nbytes)}, which is more memory than there is; use tc.save")
+            return Compute("to compute the result", [node])
 
         result: NDArray[Any] = self._settled(lambda session: session.settle(call(arrays, self._value)), options)[0]
         return result
@@ -161,6 +165,12 @@ class Array:
 
     def __complex__(self) -> complex:
         return complex(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __deepcopy__(self, memo: Any) -> Array:
+        return self
 
     # The language
 
@@ -200,11 +210,19 @@ class Array:
     __eq__, __ne__ = _operator(ast.Eq), _operator(ast.NotEq)  # type: ignore[assignment]
     __neg__, __pos__, __abs__, __invert__ = _unary("negative"), _unary("positive"), _unary("abs"), _unary("invert")
 
+    def __round__(self, decimals: int = 0) -> Array:
+        return self.round(decimals)
+
+    def __matmul__(self, other: Any) -> Array:
+        raise Error("there is no matrix product yet; use np.asarray(a) @ np.asarray(b)")
+
+    __rmatmul__ = __matmul__
+
     # NumPy's own functions stay lazy if the language has them in that form, and else get the computed array.
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
-        if any(isinstance(it, Array) for it in keywords.get("out", ())):
-            raise Error("a tensorcli.Array cannot be changed, so it cannot be `out`")
+        if any(isinstance(it, Array) for it in (args[:1] if method == "at" else keywords.get("out", ()))):
+            raise Error("a tensorcli.Array cannot be changed; compute a new one, as with tc.where")
         return _for_numpy(getattr(ufunc, method), ufunc.__name__ * (method == "__call__"), args, keywords)
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, keywords: Any) -> Any:
@@ -218,6 +236,14 @@ def _for_numpy(function: Callable[..., Any], name: str, args: Sequence[Any], key
     try:
         bound = calls.bound(name, args, keywords)
     except Error:
-        args, keywords = changed((args, keywords), lambda it: it.compute() if isinstance(it, Array) else it)
+        args, keywords = changed((args, keywords), _read_only)
         return function(*args, **keywords)
     return lazily(bound, args, keywords)
+
+
+def _read_only(thing: Any) -> Any:
+    """So that a function which works in place fails, and does not change a copy unseen."""
+    if isinstance(thing, Array):
+        thing = thing.compute()
+        thing.flags.writeable = False
+    return thing

@@ -54,14 +54,16 @@ def save(array: Any, address: Address | Sequence[Address], **options: Unpack[Wri
     _write(array, address, options, explain=False)
 
 
-def explain(array: Any, address: Address | Sequence[Address] = "result.npy", **options: Unpack[Writing]) -> Explanation:
+def explain(array: Any, address: Address | Sequence[Address] = "", **options: Unpack[Writing]) -> Explanation:
     """The plan by which `save` would go. It reads no value and writes nothing."""
+    if not address:
+        address = [f"result{place}.npy" for place in range(len(array))] if _is_several(array) else "result.npy"
     return Explanation(_write(array, address, options, explain=True).report)
 
 
 def _write(array: Any, address: Address | Sequence[Address], options: Mapping[str, Any], explain: bool) -> Outcome:
     arrays, addresses = (array, address) if isinstance(address, list | tuple) else ([array], [address])
-    if not isinstance(arrays, list | tuple) or len(arrays) != len(addresses) or not arrays:
+    if not isinstance(arrays, list | tuple) or len(arrays) != len(addresses) or not arrays or _is_several(arrays[0]):
         raise UsageError("give one array and one address, or a list of each with the same length")
     arrays = [*map(asarray, arrays)]
 
@@ -73,6 +75,10 @@ def _write(array: Any, address: Address | Sequence[Address], options: Mapping[st
     with as_library():
         settings = settings_from(options, Writing)._replace(explain=explain)
         return perform(body, origins_of(arrays), settings, [*map(_text, addresses)])
+
+
+def _is_several(thing: Any) -> bool:
+    return isinstance(thing, list | tuple) and any(isinstance(item, Array) for item in thing)
 
 
 def _text(address: object) -> str:

@@ -38,7 +38,7 @@ def as_library() -> Iterator[None]:
     try:
         with numpy_settings():
             yield
-    except (OSError, MemoryError) as error:
+    except (OSError, MemoryError, RecursionError) as error:
         raise Error(describe_failure(error)) from error
 
 

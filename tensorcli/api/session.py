@@ -180,7 +180,7 @@ class Session:
         is_cast = self.dtype and (role == MAIN or value.dtype == self.dtype)
         value = self.as_asked(value) if is_cast else self._like_replaced(value, output)
         self.results.add(role, output, value, may_stay_sparse, beside)
-        for opened in self.opened:
+        for opened in self.opened if not output.is_stream and not self.settings.explain else ():
             self._warn_of_surprises(opened, output, self._typed_outputs[role])
 
     def _warn_of_surprises(self, opened: Opened, output: Output, typed: str) -> None:

@@ -92,6 +92,8 @@ def describe_failure(error: Exception) -> str:
             return str(error)
         case OSError():
             return ": ".join(filter(None, [error.filename and str(error.filename), error.strerror or str(error)]))
+        case RecursionError():
+            return "the steps depend on each other too deeply; save a result on the way, and go on from that file"
         case MemoryError():
             return "out of memory; give a smaller --memory, so that the work is cut finer"
     return f"a fault in tensorcli: {error!r}; TENSORCLI_TRACEBACK=1 shows where, for a bug report"

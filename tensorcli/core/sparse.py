@@ -264,6 +264,20 @@ class Coo(Sparse):
         cuts = cuts[slice(*np.searchsorted(cuts, [rows.start, rows.stop]))]
         return (range(*pair) for pair in pairwise(sorted({rows.start, *cuts.tolist(), rows.stop})))
 
+    def portions(self, rows: range, entries: int) -> Iterator[Portion]:
+        width, step = self.shape[-1], max(1, entries // self._step)
+        marks = self._landmarks[::step]
+        for portion in super().portions(rows, entries):
+            first = portion.rows[:1]  # a long row always starts its span
+            low, high = np.searchsorted(marks, [first.start * width, first.stop * width])
+            if (high - low) * step * self._step <= max(4 * entries, INDEX_STEP):
+                yield portion
+                continue
+            for cuts in pairwise([0, *np.unique(marks[low:high] % width)[1:].tolist(), width]):
+                yield Portion(first, range(*cuts), 2 * step * self._step)
+            if rest := portion.rows[1:]:
+                yield Portion(rest, None, self.count(rest))
+
     def count(self, rows: range) -> int:
         return (
             int(np.ptp(np.searchsorted(self._landmarks, np.array([rows.start, rows.stop]) * self.shape[-1])))

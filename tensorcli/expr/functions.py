@@ -1,4 +1,4 @@
-"""Everything that a program can call. A new function is one line here, and one word in the manual."""
+"""Everything that a program can call. A new function is one line here; docs/architecture.md has the rest."""
 
 from collections.abc import Callable
 from functools import partial

@@ -41,7 +41,10 @@ def run_through(results: Iterator[Any], workspace: Workspace) -> None:
 
 
 class OnBlocks(NamedTuple):
-    """A pass over the grid. A task's `visit` gets each block's region, with what `on_device` made of the blocks."""
+    """A pass over the grid: `on_device` for each block, `visit` for each task, and `collect` on the calling thread.
+
+    `on_device` gets the namespace, a region and the nodes' blocks. `visit` gets each region with what that gave.
+    """
 
     visit: Callable[[Blocks], Any]
     # Takes the tasks' results in order, and gives the job's outcome.
@@ -82,7 +85,10 @@ type Work = OnBlocks | OnEntries | Directly | Answer
 
 
 class Job[Outcome](Later[Outcome]):
-    """Its nodes have one shape. The planner readies them, and then asks for its work: on entries first, if it can."""
+    """A `Later` whose outcome comes from a step, and not from a function.
+
+    Its nodes have one shape. The planner readies them, and then asks for its work: on entries first, if it can.
+    """
 
     reason: str  # for a plan to say: "to ..."; nothing, if it is too small to mention
     decides = ""  # what the rest of a plan waits for, if there is more to plan

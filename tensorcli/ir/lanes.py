@@ -16,7 +16,9 @@ PLACED = "placed"
 class LaneOperation(Lanes, Operation):
     """The kernel takes 2-D blocks, one lane to a row, and returns a tuple of the same.
 
-    The blocks are row-major, or column-major if they have few columns.
+    It is also given its options and `length`, that of a result's lanes. The blocks are row-major, or column-major if
+    they have few columns. For longer lanes than a block holds, fill in `in_pieces`, which gets them along the last
+    axis; or `lower`, if the work can be done along any axis as it lies.
     """
 
     @classmethod

@@ -174,7 +174,7 @@ def _is_new_array(node: Node) -> bool:
 
 
 def _function_name(node: Node) -> str:
-    return str(dict(node.options).get("name", node.kernel.__name__)) if isinstance(node, Map) else ""
+    return str(dict(node.options).get("name", node.kernel.__name__)) if isinstance(node, Map | Lanes) else ""
 
 
 def _deepest_first(use: Use) -> int:

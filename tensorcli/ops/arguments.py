@@ -5,11 +5,16 @@ from typing import Any
 import numpy as np
 
 from tensorcli.core import dtypes
+from tensorcli.core.device import CPU
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error
-from tensorcli.core.regions import Axes, Shape, checked_axis
-from tensorcli.ir.graph import Constant
+from tensorcli.core.regions import Axes, Shape, checked_axis, whole
+from tensorcli.core.tensor import InMemory, Positions
+from tensorcli.ir.graph import Constant, Map, Source, View, args_as_written, walk
+from tensorcli.ir.schedule import Schedule
 from tensorcli.ir.value import Value, describe
+
+MOST_LISTED = 10_000
 
 
 def plain(thing: Any) -> Any:
@@ -17,6 +22,18 @@ def plain(thing: Any) -> Any:
     if isinstance(thing, Value) and isinstance(thing.node, Constant) and not thing.faults and not thing.missing:
         return thing.node.value.item()
     return thing
+
+
+def as_list(thing: Any) -> Any:
+    """A short vector that comes from no file, as `arange(0, 101, 2)` does, as a list; anything else as it is."""
+    if not isinstance(thing, Value) or len(thing.shape) != 1 or thing.node.size > MOST_LISTED or thing.missing:
+        return thing
+    node, region = thing.checked(), whole(thing.shape)
+    for each in walk([node], args_as_written):
+        is_at_hand = isinstance(each, Source) and isinstance(each.tensor, InMemory | Positions)
+        if not is_at_hand and not isinstance(each, Constant | Map | View):
+            return thing
+    return tuple(Schedule([node]).run(CPU, region, region, {})[0].tolist())
 
 
 def as_integer(thing: Any, role: str) -> int:
@@ -38,7 +55,8 @@ def as_flag(thing: Any, role: str) -> bool:
 
 
 def as_integers(thing: Any, role: str) -> tuple[int, ...]:
-    return tuple(as_integer(item, role) for item in (thing if isinstance(thing, tuple) else [thing]))
+    items = as_list(thing)
+    return tuple(as_integer(item, role) for item in (items if isinstance(items, tuple) else [items]))
 
 
 def as_axis(thing: Any, shape: Shape) -> int:

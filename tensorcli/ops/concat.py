@@ -18,7 +18,7 @@ from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.ir import graph
 from tensorcli.ir.entries import StoredEntries
-from tensorcli.ir.graph import Node, Source
+from tensorcli.ir.graph import Node, Part, Source
 from tensorcli.ir.needs import longest
 from tensorcli.ir.operation import Operation, Planning
 from tensorcli.ir.sparsity import is_sparse
@@ -40,7 +40,7 @@ def stack(arrays: Any, /, axis: Any = 0) -> Value:
 
 def _of_list(arrays: Any, axis: Any, stack: bool) -> Value:
     if not isinstance(arrays, tuple) or not arrays:
-        raise Error(f"expected a list of tensors, not {describe(arrays)}")
+        raise Error(f"expected a list of tensors, not {describe(arrays) if arrays != () else 'an empty one'}")
     named = [(f"tensor {place}", as_result(array)) for place, array in enumerate(arrays)]
     if axis is None and not stack:
         named, axis = [(name, shaping.ravel(value)) for name, value in named], 0
@@ -74,8 +74,14 @@ def join_named(named: Sequence[tuple[str, Value]], axis: int, stack: bool) -> Va
 def joined(nodes: Sequence[Node], axis: int) -> Node:
     """The nodes have one dtype, and one shape but for `axis`. If all are sparse, so is the result."""
     shape = checked_shape(replaced(nodes[0].shape, [axis], sum(node.shape[axis] for node in nodes)))
-    parts = tuple(node for node in nodes if node.size)
+    parts = tuple(piece for node in nodes for piece in _pieces(node, axis) if piece.size)
     return Join(parts, shape, axis).parts[0] if parts else graph.zeros(shape, nodes[0].dtype)
+
+
+def _pieces(node: Node, axis: int) -> Sequence[Node]:
+    """A join of joins is one join, so that appending in a loop makes no deep nest."""
+    is_join = isinstance(node, Part) and isinstance(node.call, Join) and node.call.axes == (axis,)
+    return node.args[0].args if is_join else [node]
 
 
 class Join(Operation):

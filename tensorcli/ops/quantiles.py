@@ -12,7 +12,7 @@ from tensorcli.ir import graph
 from tensorcli.ir.graph import Node
 from tensorcli.ir.value import Value, as_value, typed
 from tensorcli.ops import shaping
-from tensorcli.ops.arguments import as_real
+from tensorcli.ops.arguments import as_list, as_real
 from tensorcli.ops.creation import full
 from tensorcli.ops.elementwise import composite
 from tensorcli.ops.elementwise.arithmetic import apply, compare, where
@@ -23,6 +23,7 @@ from tensorcli.ops.take import taken
 
 def quantile(scale: int, skip_nan: bool, a: Any, q: Any, axis: Any = None, *, keepdims: Any = False) -> Value:
     """Exact, with NumPy's linear interpolation. `q` runs from 0 to `scale`; a list of them adds a first axis."""
+    q = as_list(q)
     shares = [as_real(one, "q") / scale for one in (q if isinstance(q, tuple) and q else [q])]
     if not all(0 <= share <= 1 for share in shares):
         raise Error(f"q must be between 0 and {scale}")

@@ -58,10 +58,10 @@ class RunningTotals(Job[list[Node]]):
         scan = self._scan
         store = plan.temporary(scan.shape, scan.dtype)
         return OnBlocks(
-            list,
-            partial(self._carry, store),
-            partial(_within_block, scan.axis, partial(_accumulate, length=0, **self._options)),
-            Traversal(result_bytes=scan.dtype.itemsize, reduced=(scan.axis,)),
+            on_device=partial(_within_block, scan.axis, partial(_accumulate, length=scan.length, **self._options)),
+            visit=list,
+            collect=partial(self._carry, store),
+            traversal=Traversal(result_bytes=scan.dtype.itemsize, reduced=(scan.axis,)),
             run=run_shape(plan.budget, scan.shape, scan.dtype.itemsize),
             outcome=[Source(store)],
         )

@@ -67,7 +67,7 @@ class Select(Job[list[Node]]):
     def on_blocks(self, plan: Planning) -> Work:
         pick = partial(_pick, self._shape, self._index, self._wants_positions)
         traversal = Traversal(ordered=True, result_bytes=sum(dtype.itemsize for dtype in self._types))
-        return OnBlocks(without_regions, self._gather, pick, traversal)
+        return OnBlocks(on_device=pick, visit=without_regions, collect=self._gather, traversal=traversal)
 
     def on_entries(self, plan: Planning, stored: StoredEntries) -> Work | None:
         pick = partial(_pick_entries, self._shape[-1], self._wants_positions)

@@ -43,6 +43,7 @@ class Draft:
         self._surveyed: Survey | None = None  # the latest, while it holds
         self._held = {it for it in self.reachable() if isinstance(it, Temporary)} if known.temporaries else set()
         self._unwritten: list[Temporary] = []
+        self._looked_at = 0, len(self._replacements), self._named  # how far planning was when `let_go` last looked
 
     def known(self) -> Known:
         """Without what nothing needs any more, so that its memory and scratch are let go."""
@@ -148,14 +149,17 @@ class Draft:
                 self.add(BufferPipe(reason, stream, tensor))
 
     def evaluator(self, node: Node) -> Schedule:
-        self.buffer((source.tensor for source in self.sources([node])), "to read a pipe in any order")
+        self.buffer(
+            (source.tensor for source in self.sources([node])), "to read a pipe or a deflated member in any order"
+        )
         return Schedule([self.resolve(node)], self.args_of)
 
     # Temporaries
 
     def let_go(self) -> None:
         """Give back the room of the temporaries that nothing needs any more, and forget what they stood for."""
-        if self._held:
+        if self._held and self._looked_at != (state := (len(self.steps), len(self._replacements), self._named)):
+            self._looked_at = state
             needed = set(self.reachable())
             if gone := self._held - needed:
                 self._held -= gone

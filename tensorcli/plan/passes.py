@@ -76,7 +76,7 @@ class Passes:
         self._spare_rereads(job.nodes, [job])
         least = no_needs(shape, 1)
         least = least._replace(span=work.span or least.span, run=work.run or least.run)
-        self._draft.add(self._pass(job.nodes, work, work.traversal, least, job.reason), temporaries)
+        self._draft.add(self._prepared_pass(job.nodes, work, work.traversal, least, job.reason), temporaries)
 
     # Copies that make a pass cheaper
 
@@ -85,7 +85,7 @@ class Passes:
         draft = self._draft
         sources = draft.sources(nodes)
         piped = draft.read_again((it for it in sources if draft.is_piped(it.tensor)), done, surely=False)
-        draft.buffer((source.tensor for source in piped), "to read a pipe more than once")
+        draft.buffer((source.tensor for source in piped), "to read a pipe or a deflated member more than once")
         chunked = draft.read_again(
             (it for it in sources if it.tensor.chunks and it.size <= nodes[0].size), done, surely=True
         )
@@ -96,7 +96,9 @@ class Passes:
         draft, any_held = self._draft, False
         for source in sources if cost.cheapest({False: saving, True: cost.INTO_MEMORY}) else ():
             if not isinstance(source.tensor, Sparse) and draft.has_room(source.size * source.dtype.itemsize):
-                draft.buffer([source.tensor], "to read a pipe more than once")  # another node may read the same one
+                draft.buffer(
+                    [source.tensor], "to read a pipe or a deflated member more than once"
+                )  # another node may read the same one
                 writes = self._writes(source.shape, [source.dtype.itemsize * cost.CALLS_IN_MEMORY])
                 self._copy(source, tuple(range(len(source.shape))), writes, reason)
                 any_held = True
@@ -107,7 +109,7 @@ class Passes:
         draft, turned = self._draft, graph.transpose(source, order)
         store = draft.temporary(turned.shape, turned.dtype)
         made = draft.take_unwritten()
-        self._draft.add(self._pass([turned], [Goal(turned, (store,))], Traversal(), least, reason), made)
+        self._draft.add(self._prepared_pass([turned], [Goal(turned, (store,))], Traversal(), least, reason), made)
         draft.replace(source, graph.untranspose(Source(store), order))
 
     def _turn_crossing_lanes(self, group: Sequence[Goal], survey: Survey) -> bool:
@@ -120,7 +122,9 @@ class Passes:
         order = sorted(range(len(needs.span)), key=lambda axis: needs.span[axis] > 1)
         if order == sorted(order) or not needs.lies_across_storage(self._budget):
             return False
-        draft.buffer((source.tensor for source in draft.sources(nodes)), "to read a pipe in any order")
+        draft.buffer(
+            (source.tensor for source in draft.sources(nodes)), "to read a pipe or a deflated member in any order"
+        )
         calls = [node for node in walk(nodes, draft.args_of) if isinstance(node, Lanes | Reduce)]
         if all(isinstance(call, Reduce) for call in calls):
             self._write([Goal(calls[0])], survey, "")
@@ -184,10 +188,12 @@ class Passes:
                 weights.append(weight * (cost.CALLS_IN_MEMORY if all(it.in_memory for it in goal.sinks) else 1))
         draft.take_unwritten()
         if _open_bytes(group, ordered=True) > self._budget.chunk_bytes:
-            draft.buffer((source.tensor for source in draft.sources(nodes)), "to read a pipe in any order")
+            draft.buffer(
+                (source.tensor for source in draft.sources(nodes)), "to read a pipe or a deflated member in any order"
+            )
         if not all(goal.sinks for goal in group):
             reason = "to reduce what spans many blocks" if group[0].folds else "to compute once what many blocks need"
-        step = self._pass(nodes, goals, _traversal(group), self._writes(nodes[0].shape, weights), reason)
+        step = self._prepared_pass(nodes, goals, _traversal(group), self._writes(nodes[0].shape, weights), reason)
         step.outputs = [*dict.fromkeys(goal.label for goal in goals if goal.label)]
         self._draft.add(step, [sink for goal in goals for sink in goal.sinks if isinstance(sink, Temporary)])
         draft.written.update(group)
@@ -199,10 +205,10 @@ class Passes:
         needs = no_needs(shape, 1)
         return needs._replace(run=run_shape(self._budget, shape, min(itemsizes))) if itemsizes else needs
 
-    def _pass(
+    def _prepared_pass(
         self, nodes: Sequence[Node], work: OnBlocks | list[Goal], traversal: Traversal, least: Needs, reason: str
     ) -> BlockPass:
-        """After any copies without which its inputs cannot be read well."""
+        """The pass itself is the caller's to add. The copies without which it could not read well are added here."""
         draft, budget, shape = self._draft, self._budget, nodes[0].shape
         survey, nodes = draft.survey(nodes), [draft.resolve(node) for node in nodes]
         needs = combined([least, *(survey.needs[node] for node in nodes)])
@@ -215,13 +221,14 @@ class Passes:
         if piped := [tensor for tensor, _ in schedule.reads.values() if draft.is_piped(tensor)]:
             blocking = choose_blocking(budget, shape, needs, traversal._replace(ordered=True))
             draft.buffer(
-                _out_of_order(schedule, shape, blocking.tile) if blocking else piped, "to read a pipe in any order"
+                _out_of_order(schedule, shape, blocking.tile) if blocking else piped,
+                "to read a pipe or a deflated member in any order",
             )
         pipes = sum(map(draft.is_piped, piped))
         traversal = traversal._replace(ordered=traversal.ordered or bool(pipes))
         if not (blocking := choose_blocking(budget, shape, needs, traversal)):
             if traversal.ordered:
-                return self._pass(
+                return self._prepared_pass(
                     self.keep(nodes, "to put the result in row-major order"), work, traversal, least, reason
                 )
             for source in draft.sources(nodes):
@@ -230,7 +237,7 @@ class Passes:
                     self._copy(source, order, no_needs(source.shape, 1), "to decode each chunk once")
             if draft.waiting(nodes):
                 raise StartOver
-            return self._pass(nodes, work, traversal, least, reason)
+            return self._prepared_pass(nodes, work, traversal, least, reason)
         step = BlockPass(reason, schedule, shape, needs, traversal, blocking, pipes, work)
         if not budget.allows(max(step.computing_bytes, step.decoding_bytes)) and (calls := self._separable(nodes)):
             draft.choose(apart=calls)

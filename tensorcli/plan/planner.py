@@ -30,6 +30,9 @@ from tensorcli.plan.survey import Survey
 type OrderEntries = Callable[[Scattered], Later[list[Node]]]
 
 
+MOST_NESTED_JOBS = 16
+
+
 class Plan(NamedTuple):
     steps: Sequence[Step]
     known: Known  # once the steps have run
@@ -44,11 +47,20 @@ def plan(wanted: Any, budget: Budget, order_entries: OrderEntries, known: Known,
     With `assume`, a job that has a usual outcome is taken to have it. Such a plan is for showing, and cannot be run.
     """
     planner = Planner(wanted, budget, known, order_entries, assume)
-    try:
-        result = planner.settled(wanted)
-    except _Waiting as waiting:
-        return Plan(planner.steps, planner.known(), waiting.args[0], None)
+    stack, result = [wanted], None
+    while stack:
+        try:
+            result = planner.settled(stack[-1])
+            stack.pop()
+        except _TooDeep as deep:
+            stack.append(deep.args[0])
+        except _Waiting as waiting:
+            return Plan(planner.steps, planner.known(), waiting.args[0], None)
     return Plan(planner.steps, planner.known(), None, result)
+
+
+class _TooDeep(Exception):
+    """Jobs that wait for jobs would use up Python's stack. This one is to be planned first, from the top."""
 
 
 class _Waiting(Exception):
@@ -59,6 +71,7 @@ class Planner(Draft):
     def __init__(self, wanted: Any, budget: Budget, known: Known, order_entries: OrderEntries, assume: bool) -> None:
         super().__init__(wanted, budget, known)
         self._order_entries, self._assume = order_entries, assume
+        self._depth = 0  # of the jobs being planned, each for the one before
 
     # Jobs, and what waits for them
 
@@ -82,9 +95,15 @@ class Planner(Draft):
         return changed(thing, lambda part: self.outcomes[part] if isinstance(part, Later) else part)
 
     def _do(self, job: Job[Any]) -> Any:
-        while True:
-            with suppress(StartOver):  # what was set apart is now a barrier
-                return self._attempt(job)
+        if self._depth >= MOST_NESTED_JOBS:
+            raise _TooDeep(job)
+        self._depth += 1
+        try:
+            while True:
+                with suppress(StartOver):
+                    return self._attempt(job)
+        finally:
+            self._depth -= 1
 
     def _attempt(self, job: Job[Any]) -> Any:
         match job:

@@ -50,7 +50,7 @@ class Step:
         return {
             "reason": self.reason,
             "reads": [{"address": label, "bytes": nbytes} for label, nbytes in reads.items()],
-            "writes": [*self.outputs, *(temporary.label for temporary in self.temporaries)],
+            "writes": [*self.outputs, *(temporary.label for temporary in self.temporaries if temporary.label)],
             "block": None,
             "tasks": count,
             "memory": in_memory + task_bytes * budget.tasks_at_once(count, task_bytes),

@@ -12,6 +12,7 @@ from tensorcli.ir.lanes import PLACED
 from tensorcli.ir.later import Awaited
 from tensorcli.ir.needs import Needs, combined, longest, no_needs, run_shape
 from tensorcli.ir.sparsity import note_sparse
+from tensorcli.kernels import elementwise
 from tensorcli.plan.blocks import FEW
 
 
@@ -121,7 +122,7 @@ class Survey:
 
     def _is_at_hand(self, node: Node) -> bool:
         """Whether keeping a copy of `node` would gain nothing."""
-        while isinstance(node, View):
+        while isinstance(node, View) or (isinstance(node, Map) and node.kernel is elementwise.broadcast):
             (node,) = self.args_of(node)
         return isinstance(node, Source | Constant)
 

@@ -38,7 +38,9 @@ class Pack(Job[tuple[Csr, int]]):
         (node,), width = self.nodes, self.nodes[0].shape[-1]
         traversal = Traversal(ordered=True, result_bytes=4 + node.dtype.itemsize + 16 // max(1, width))
         visit = partial(_as_entries, node.shape, self._crop)
-        return OnBlocks(visit, self._gathering(plan, node.size), partial(_nonzero, width), traversal)
+        return OnBlocks(
+            visit, self._gathering(plan, node.size), on_device=partial(_nonzero, width), traversal=traversal
+        )
 
     def on_entries(self, plan: Planning, stored: StoredEntries) -> Work | None:
         tensor, is_as_stored = stored.tensor, stored.functions.is_identity and not stored.crops
