@@ -7,6 +7,7 @@ import resource
 import signal
 import sys
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 ACCESS_LIST = "system.posix_acl_access"
@@ -22,6 +23,7 @@ def kernel_text(path: str) -> str:
     return ""
 
 
+@cache
 def _libc() -> Any:
     import ctypes
 

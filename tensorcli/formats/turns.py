@@ -30,8 +30,7 @@ class Turn:
         self._path = os.path.join(folder, f"{TEMPORARY_PREFIX}{zlib.crc32(os.fsencode(name)):08x}{SUFFIX}")
         self._owner = temporary_name()
         self._draft, self._mark = os.path.join(folder, self._owner), os.path.join(self._path, self._owner)
-        self._over = threading.Event()
-        self._heart = threading.Thread(target=self._beat, daemon=True)
+        self._heart: tuple[threading.Thread, threading.Event] | None = None
 
     def __enter__(self) -> Self:
         try:
@@ -47,9 +46,11 @@ class Turn:
 
     def __exit__(self, *_: object) -> None:
         with signals.held():
-            self._over.set()
-            if self._heart.is_alive():
-                self._heart.join()
+            if self._heart:
+                thread, over = self._heart
+                over.set()
+                if thread.is_alive():
+                    thread.join()
             for folder in (self._draft, self._path):
                 with suppress(OSError):
                     os.unlink(os.path.join(folder, self._owner))
@@ -57,14 +58,16 @@ class Turn:
                     os.rmdir(folder)
 
     def may_be_long(self) -> None:
-        self._heart.start()
+        over = threading.Event()
+        self._heart = threading.Thread(target=self._beat, args=(over,), daemon=True), over
+        self._heart[0].start()
 
     def require_held(self) -> None:
         if not os.path.exists(self._mark):
             raise Error("was taken over by a command on another machine, as this one stalled; run it again")
 
-    def _beat(self) -> None:
-        while not self._over.wait(HEARTBEAT_SECONDS):
+    def _beat(self, over: threading.Event) -> None:
+        while not over.wait(HEARTBEAT_SECONDS):
             with suppress(OSError):
                 os.utime(self._mark)
 
