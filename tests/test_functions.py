@@ -140,3 +140,10 @@ def test_the_manual_lists_exactly_what_there_is():
     assert {old: new for row in rows("Synonyms") for old, new in zip(*map(names, row), strict=True)} == SYNONYMS
     syntax = {kind.strip(): set(names(cell)) for kind, cell, *_ in rows("Syntax")}
     assert (syntax["Constants"], syntax["Attributes"]) == ({*CONSTANTS}, {*ATTRIBUTES})
+
+
+@pytest.mark.parametrize("value", [1e-3, 0.1, -7e22])
+@pytest.mark.parametrize("program", ["std(x)", "var(x, axis=0)", "nanstd(x if coord(x, 1) else nan, axis=1)"])
+def test_a_constant_lane_has_no_spread(cli, value, program):
+    np.save("x.npy", np.full((30, 30), value))
+    assert not cli.result("eval", program, "x.npy").any()

@@ -40,8 +40,8 @@ def apply(name: str, rule: Callable[..., Bounds] | None, *things: Any) -> Value:
     *inputs, result = map(dtypes.widened, _loop(name, _promotable(values, nominal=True)))
     nodes = [graph.cast(value.node, dtype) for value, dtype in zip(values, inputs, strict=True)]
     exponent = values[-1].literal if name == "power" and result.kind == "f" else None
-    if exponent == 2:
-        return derived(graph.ufunc("square", nodes[:1], result), values)
+    if exponent in (2, 0.5):  # as NumPy's own operator does
+        return derived(graph.ufunc("square" if exponent == 2 else "sqrt", nodes[:1], result), values)
     if isinstance(exponent, int | float) and exponent % 1 == 0 and 2 <= abs(exponent) < 2**24:
         return derived(graph.mapped(kernels.whole_power, nodes, result, odd=bool(exponent % 2)), values)
     return derived(graph.ufunc(name, nodes, result), values)

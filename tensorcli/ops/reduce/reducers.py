@@ -88,7 +88,14 @@ class Moments(Reducer):
         deviations -= mean[:, None]
         if counted is not None:
             deviations = select(xp, counted, deviations, xp.zeros((), deviations.dtype))
-        return count, mean, _sum_of_squares(xp, deviations)
+        squares = _sum_of_squares(xp, deviations)
+        # The mean's own rounding counts only in a lane that is all but constant, where it would be the whole answer.
+        if ((squares > 0) & (squares < count * xp.square(xp.abs(mean) * 2.0**-30))).any():
+            error = deviations.sum(axis=1) / xp.maximum(count, 1)
+            deviations -= error[:, None] if counted is None else error[:, None] * counted
+            mean = xp.where(xp.isfinite(error), mean + error, mean)
+            squares = xp.where(xp.isfinite(error), _sum_of_squares(xp, deviations), squares)
+        return count, mean, squares
 
     def merge(self, xp: Namespace, a: State, b: State) -> State:
         count = a[0] + b[0]
