@@ -16,6 +16,7 @@ import strict_cupy
 from support import load
 
 from tensorcli.cli.main import run
+from tensorcli.core import loops
 from tensorcli.core.raw import Raw
 
 SHOWS_TRACEBACKS = bool(os.environ.get("TENSORCLI_TRACEBACK"))
@@ -140,6 +141,27 @@ def gpu(request, monkeypatch):
     if request.param == "stand-in":
         for name, module in strict_cupy.modules().items():
             monkeypatch.setitem(sys.modules, name, module)
+
+
+@pytest.fixture
+def compiling(monkeypatch):
+    """Within `with compiling():` every loop is used, whatever the size and the budget. It lists those that were."""
+
+    @contextmanager
+    def compiling():
+        used, call = [], loops.Loop.__call__
+
+        def noting(loop, *arguments, **keywords):
+            used.append((loop._trace.__name__, result := call(loop, *arguments, **keywords)))
+            return result
+
+        with monkeypatch.context() as patch, loops.looking_ahead(1):
+            for cost in ("LOADING", "COMPILING", "CALLING", "LLVM_BYTES"):
+                patch.setattr(loops, cost, 0)
+            patch.setattr(loops.Loop, "__call__", noting)
+            yield used
+
+    return compiling
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""The property tests of the operations, run again on a stand-in GPU, on a real one, and on a Dask cluster."""
+"""The property tests of the operations, run again in compiled loops, on a stand-in GPU, on a real one, and on Dask."""
 
 import pytest
 import test_expressions
@@ -24,6 +24,13 @@ def test_on_a_gpu(cli, rng, monkeypatch, gpu, check):
     monkeypatch.setenv("TENSORCLI_DEVICE", "cuda")
     cli("eval", "1 + 1")  # some properties accept an error, and must not pass for want of a GPU
     check(cli, rng)
+
+
+@each_property
+@pytest.mark.seeds(20)
+def test_in_compiled_loops(cli, rng, compiling, check):
+    with compiling():
+        check(cli, rng)
 
 
 @each_property

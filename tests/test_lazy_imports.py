@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support import assert_same
 
-LIBRARIES = {"h5py", "scipy", "isal", "hdf5plugin", "ml_dtypes", "cupy", "distributed", "matplotlib"}
+LIBRARIES = {"h5py", "scipy", "isal", "hdf5plugin", "ml_dtypes", "cupy", "distributed", "matplotlib", "llvmlite"}
 SCRIPT = """
 import json, sys
 from tensorcli.cli.main import run

@@ -1,5 +1,6 @@
 """How much memory a command may use, and the sizes that follow from that."""
 
+from tensorcli.core import loops
 from tensorcli.core.device import CPU, Device
 from tensorcli.core.errors import Error, size_text
 
@@ -17,6 +18,7 @@ class Budget:
     def __init__(self, memory: int, threads: int = 1, device: Device = CPU, shared: bool = False) -> None:
         """`shared` is for workers on other machines: what passes leave for each other must then be in named files."""
         self.memory, self.threads, self.device, self.shared = memory, threads, device, shared
+        self.has_room_for_loops = memory >= 3 * loops.LLVM_BYTES
         self.block_bytes = max(1, min(device.block_bytes, memory // 256))
         unit = min(self.block_bytes, device.block_bytes // 4)
         self.run_bytes = unit // 16  # the shortest read or write worth a call
@@ -39,4 +41,5 @@ class Budget:
             )
 
     def tasks_at_once(self, task_count: int, task_bytes: int) -> int:
-        return max(1, min(self.threads, task_count, self.memory * 3 // 4 // max(1, task_bytes)))
+        room = self.memory * 3 // 4 - loops.LLVM_BYTES * self.has_room_for_loops
+        return max(1, min(self.threads, task_count, room // max(1, task_bytes)))

@@ -1,14 +1,13 @@
 """Put a block's elements in row-major order. NumPy's own strided copy is several times slower at it."""
 
-import sys
-
 import numpy as np
 
+from tensorcli.core import transposes
 from tensorcli.core.arrays import Array, Namespace
+from tensorcli.core.transposes import CACHE_LINE_BYTES
 
 STRIP_ELEMENTS = 1 << 14  # a smaller copy is not worth a call of its own
 STRIP_WIDTH = 64
-CACHE_LINE_BYTES = 64
 # Lines that lie a multiple of this apart share so few places in the cache that a strip does not fit.
 ALIASING_BYTES = 512
 # NumPy pays for each innermost loop, so up to this many columns are handled one by one.
@@ -25,37 +24,8 @@ def row_major(xp: Namespace, block: Array) -> Array:
     if xp is not np or block.flags.c_contiguous or block.size < STRIP_ELEMENTS:
         return xp.ascontiguousarray(block)
     source = block.squeeze()
-    if _fills_an_integer(source.shape[-1], source.itemsize) and source.strides[-2:-1] == (source.itemsize,):
-        return _zipped(source).view(block.dtype).reshape(block.shape)
-    if source.ndim > 1 and _fills_an_integer(len(source), source.itemsize) and source.strides[0] == source.itemsize:
-        return _unzipped(source).view(block.dtype).reshape(block.shape)
-    return _in_strips(source).reshape(block.shape)
-
-
-def _fills_an_integer(count: int, itemsize: int) -> bool:
-    return count * itemsize in (2, 4, 8) and sys.byteorder == "little"
-
-
-def _zipped(source: Array) -> Array:
-    """Each row as one wide integer. Shifting and joining is vectorised, and copying at a stride is not."""
-    columns = np.moveaxis(source.view(f"u{source.itemsize}"), -1, 0)
-    while len(columns) > 1:
-        joined = columns[1::2].astype(f"u{2 * columns.itemsize}", order="C")
-        joined <<= 8 * columns.itemsize
-        joined |= columns[::2]
-        columns = joined
-    return columns
-
-
-def _unzipped(source: Array) -> Array:
-    """The inverse: neighbours along the first axis are read as one wide integer, and shifted out of it."""
-    planes = row_major(np, np.moveaxis(source, 0, -1).view(f"u{len(source) * source.itemsize}")[..., 0])[None]
-    while len(planes) < len(source):
-        halves = np.empty((2 * len(planes), *planes.shape[1:]), f"u{planes.itemsize // 2}")
-        np.copyto(halves[::2], planes, casting="unsafe")
-        np.right_shift(planes, 8 * halves.itemsize, out=halves[1::2], casting="unsafe")
-        planes = halves
-    return planes
+    turned = transposes.in_a_loop(source)
+    return (_in_strips(source) if turned is None else turned).reshape(block.shape)
 
 
 def _in_strips(source: Array) -> Array:

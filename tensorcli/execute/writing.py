@@ -7,23 +7,20 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tensorcli.core.arrays import Array, Namespace
+from tensorcli.core.arrays import Array
 from tensorcli.core.regions import Region, shape_of
 from tensorcli.core.tensor import Sink
 from tensorcli.core.workspace import Workspace
 from tensorcli.ir.graph import Reduce
-from tensorcli.ir.jobs import Blocks, Goal, OnBlocks, unchanged
+from tensorcli.ir.jobs import Blocks, Goal, OnBlocks
 from tensorcli.ir.reducer import State
 
 type Notes = dict[Any, Any]
 
 
 class Handler(Protocol):
-    def compute(self, xp: Namespace, region: Region, block: Array) -> Any:
-        """What to bring back from the device."""
-
     def visit(self, notes: Notes, region: Region, computed: Any) -> None:
-        """Handle that on a worker. `notes` lasts for the task, and then goes to `collect`."""
+        """Handle a block, or its state, on a worker. `notes` lasts for the task, and then goes to `collect`."""
 
     def collect(self, notes: Notes) -> None:
         """Take each task's notes, in order."""
@@ -47,9 +44,6 @@ class Writing:
     def __reduce__(self) -> tuple[Any, ...]:
         return Writing, ([sink if sink.travels else Relay() for sink in self.sinks],)
 
-    def compute(self, xp: Namespace, region: Region, block: Array) -> Array:
-        return block
-
     def visit(self, notes: Notes, region: Region, computed: Array) -> None:
         for index, sink in enumerate(self.sinks):
             notes[region, index] = sink.write(region, computed)
@@ -65,12 +59,9 @@ class Folding:
     """A reduction over more than a block holds. Each part of the result is written as soon as it is complete."""
 
     def __init__(self, call: Reduce, sinks: Sequence[Sink]) -> None:
-        self.reducer, self.axes, self.shape, self.sinks = call.reducer, call.axes, call.args[0].shape, sinks
+        self.reducer, self.axes, self.sinks = call.reducer, call.axes, sinks
         self._lane = call.args[0].size // call.size
         self._open: Notes = {}
-
-    def compute(self, xp: Namespace, region: Region, block: Array) -> State:
-        return self.reducer.reduce(xp, block, axes=self.axes, shape=self.shape, region=region)
 
     def visit(self, notes: Notes, region: Region, computed: State) -> None:
         place = tuple(range(1) if axis in self.axes else positions for axis, positions in enumerate(region))
@@ -89,10 +80,6 @@ class Folding:
             return
         for sink, part in zip(self.sinks, state, strict=True):
             sink.write(place, part)
-
-
-def _compute_all(handlers: Sequence[Handler], xp: Namespace, region: Region, *blocks: Array) -> list[Any]:
-    return [handler.compute(xp, region, block) for handler, block in zip(handlers, blocks, strict=True)]
 
 
 def _visit_all(handlers: Sequence[Handler], blocks: Blocks) -> list[Notes]:
@@ -115,5 +102,4 @@ def work_for(goals: OnBlocks | list[Goal]) -> OnBlocks:
             for handler, notes in zip(handlers, all_notes, strict=True):
                 handler.collect(notes)
 
-    on_device = partial(_compute_all, handlers) if any(goal.folds for goal in goals) else unchanged
-    return OnBlocks(partial(_visit_all, handlers), collect, on_device)
+    return OnBlocks(partial(_visit_all, handlers), collect)

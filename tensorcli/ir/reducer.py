@@ -36,6 +36,7 @@ def _as_stack(xp: Namespace, block: Array, axes: Axes, in_order: bool) -> tuple[
 
 class Reducer(ABC):
     in_order: ClassVar[bool] = False  # whether it must see the elements in row-major order
+    folds_with: str | None = None  # the ufunc that joins an element to the state, if that is all there is to it
 
     # Equal reducers make equal nodes. Dataclasses would do this too, and add 2 ms to every start.
     def __eq__(self, other: object) -> bool:

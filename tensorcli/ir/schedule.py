@@ -1,16 +1,17 @@
 """The one evaluator of graphs. It compiles one without barriers into the instructions that compute a block."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorcli.core.arrays import Array, Namespace
-from tensorcli.core.device import Device
+from tensorcli.core.device import CPU, Device
 from tensorcli.core.dtypes import DType
 from tensorcli.core.layout import FEW_COLUMNS, row_major
+from tensorcli.core.loops import Stake
 from tensorcli.core.regions import Region, Shape, as_slice, shape_of
 from tensorcli.core.tensor import Tensor
 from tensorcli.ir.graph import (
@@ -28,113 +29,108 @@ from tensorcli.ir.graph import (
     args_as_written,
     walk,
 )
-from tensorcli.kernels import elementwise
+from tensorcli.ir.program import Instruction, Program, Window, place
 
-# The part of a node that a block needs. Each axis has its positions, and the axis of the pass that picks among
-# them; or None, if every block needs them all.
-type Window = tuple[tuple[int | None, range], ...]
+if TYPE_CHECKING:
+    from tensorcli.ir.fusion import Fused
+
 type Use = tuple[Node, Window]
 
-
-class Instruction(NamedTuple):
-    function: Callable[..., Any]  # of the namespace, and the results of the inputs
-    inputs: tuple[int, ...] = ()  # the earlier instructions whose results it takes
-    window: Window | None = None  # if it is to be told its region
+# In nanoseconds, the most that fusing an instruction is taken to save for each element, before looking closely.
+MOST_SAVED = 1.0
 
 
 class Schedule:
-    def __init__(self, roots: Sequence[Node], args_of: ArgsOf = args_as_written, spanned: Sequence[int] = ()) -> None:
-        """Every block covers all of the `spanned` axes, so a lane kernel and its neighbours share their reads."""
-        self.instructions: list[Instruction] = []
+    def __init__(
+        self,
+        roots: Sequence[Node],
+        args_of: ArgsOf = args_as_written,
+        spanned: Sequence[int] = (),
+        folds: Sequence[Reduce | None] = (),
+    ) -> None:
+        """Every block covers all of the `spanned` axes, so a lane kernel and its neighbours share their reads.
+
+        A root with one of `folds` gives the state of that reduction for its block.
+        """
+        self._instructions: dict[int, Instruction] = {}
         self.reads: dict[int, tuple[Tensor, Window]] = {}
         shape, uses = roots[0].shape, partial(_uses, args_of)
-        window = _spanning(_window(enumerate(map(range, shape))), spanned, shape)
+        self._window = window = _spanning(_window(enumerate(map(range, shape))), spanned, shape)
+        wanted = list(zip(roots, folds or [None] * len(roots), strict=True))
         slots: dict[Use, int] = {}
+        folded: dict[Node | None, int] = {}
         # The deepest argument goes first, so that few finished ones are held meanwhile.
         for use in walk([(root, window) for root in roots], lambda use: sorted(uses(use), key=_deepest_first)):
-            slots[use] = len(self.instructions)
             args = uses(use)
-            self.instructions.append(self._instruction(*use, args, tuple(slots[arg] for arg in args)))
-        self.results = [slots[root, window] for root in roots]
-        nodes = [node for node, _ in slots]
-        self._kinds = {(node.dtype, _function_name(node)) for node in nodes}
-        self.computes = any(isinstance(node, Map | Call) for node in nodes)
-        self._plan_lifetimes(nodes)
+            slots[use] = self._add(self._instruction(*use, args, tuple(slots[arg] for arg in args)))
+            for fold in (fold for root, fold in wanted if fold and (root, window) == use):
+                folded[fold] = self._add(_reduction(fold, use, slots[use]))
+        self._plain = Program(self._instructions, [folded.get(fold, slots[root, window]) for root, fold in wanted])
+        self._kinds = {(node.dtype, _function_name(node)) for node, _ in slots}
+        self._computing = len(folded) + sum(isinstance(node, Map | Call) for node, _ in slots)
+        self.computes = bool(self._computing)
+        self._fusing, self._fused = Stake(), list["Fused"]()
+        live = self.most_live = 0
+        for slot, released in self._plain.released.items():
+            live += slot not in folded.values()
+            self.most_live, live = max(self.most_live, live), live - len(released)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_fused": []}
 
     def runs_on(self, device: Device) -> bool:
         return all(device.offers(*kind) for kind in self._kinds)
 
     def run(self, device: Device, region: Region, tile: Region, held: Mapping[int, Array]) -> list[Array]:
         """The roots' blocks at `region`. `held` has the reads that were made for the whole `tile` around it."""
-        values: list[Any] = [None] * len(self.instructions)
-        for slot, (function, inputs, window) in enumerate(self.instructions):
-            args = [values[index] for index in inputs]
-            if slot in held:
-                value = held[slot][_within(self.reads[slot][1], region, tile)]
-            elif window is not None:
-                value = function(device.xp, *args, region=place(window, region))
-            elif slot in self._reused:
-                value = function(device.xp, *args, out=values[self._reused[slot]])
-            else:
-                value = function(device.xp, *args)
-            values[slot] = value if inputs else device.upload(value)
-            for index in self._released[slot]:
-                values[index] = None
-        return [values[index] for index in self.results]
+        given = {slot: block[_within(self.reads[slot][1], region, tile)] for slot, block in held.items()}
+        return (self._fastest(region) if device is CPU else self._plain).run(device, region, given)
 
     def read(self, slot: int, region: Region) -> Array:
         tensor, window = self.reads[slot]
         return _read(tensor, np, region=place(window, region))
 
+    def _fastest(self, region: Region) -> Program:
+        if not self._fused:
+            elements = max(prod(map(len, place(it.window, region))) for it in self._instructions.values())
+            if not self._computing or not self._fusing.is_won(MOST_SAVED * self._computing * elements):
+                return self._plain
+            from tensorcli.ir.fusion import Fused
+
+            self._fused.append(Fused(self._plain, self._window, self.most_live))
+        return self._fused[0].program if self._fused[0].pays_at(region) else self._plain
+
+    def _add(self, instruction: Instruction) -> int:
+        self._instructions[slot := len(self._instructions)] = instruction
+        return slot
+
     def _instruction(self, node: Node, window: Window, uses: list[Use], inputs: tuple[int, ...]) -> Instruction:
+        made = partial(Instruction, inputs=inputs, window=window, node=node)
         match node:
             case _ if node.size == 0:
-                return Instruction(partial(_empty, node.dtype), window=window)
+                return made(partial(_empty, node.dtype), is_located=True)
             case Source():
-                self.reads[len(self.instructions)] = node.tensor, window
-                return Instruction(partial(_read, node.tensor), window=window)
+                self.reads[len(self._instructions)] = node.tensor, window
+                return made(partial(_read, node.tensor), is_located=True)
             case Constant():
-                return Instruction(partial(_constant, node.value))
+                return made(partial(_constant, node.value))
             case Map():
-                return Instruction(partial(node.kernel, **dict(node.options)), inputs, window if node.located else None)
+                return made(partial(node.kernel, **dict(node.options)), is_located=node.located)
             case View():
                 kept = [axis for axis in node.axes if axis is not None]
                 dropped = [axis for axis in range(len(node.region)) if axis not in kept]
                 index = (*(None if axis is None else slice(None) for axis in node.axes), *[0] * len(dropped), ...)
-                return Instruction(partial(_rearrange, kept + dropped, index), inputs)
+                return made(partial(_rearrange, kept + dropped, index))
             case Part():
-                return Instruction(partial(_pick, node.index, node.call.axes), inputs, window)
+                return made(partial(_pick, node.index, node.call.axes), is_located=True)
             case Reduce():
-                ((arg, inner),) = uses
-                return Instruction(partial(node.reducer.reduce, axes=node.axes, shape=arg.shape), inputs, inner)
+                return _reduction(node, uses[0], inputs[0])
         assert isinstance(node, Lanes)
-        kernel = partial(node.kernel, length=node.length, **dict(node.options))
-        return Instruction(partial(along_lanes, kernel, node.axis), inputs)
-
-    def _plan_lifetimes(self, nodes: list[Node]) -> None:
-        """Drop each array after its last use, and let a ufunc overwrite one that nothing else refers to."""
-        is_ufunc = [isinstance(node, Map) and node.kernel is elementwise.ufunc and node.size > 1 for node in nodes]
-        last_use, shared = {}, set(self.results)
-        for slot, instruction in enumerate(self.instructions):
-            last_use.update(dict.fromkeys(instruction.inputs, slot))
-            if not is_ufunc[slot]:
-                shared.update(instruction.inputs)
-        self._released: list[list[int]] = [[] for _ in self.instructions]
-        self._reused: dict[int, int] = {}
-        for index, slot in last_use.items():
-            if index not in self.results:
-                self._released[slot].append(index)
-            alike = (nodes[index].shape, nodes[index].dtype) == (nodes[slot].shape, nodes[slot].dtype)
-            if alike and (is_ufunc[index] or _is_new_array(nodes[index])) and index not in shared:
-                self._reused[slot] = index
-        live = self.most_live = 0
-        for released in self._released:
-            self.most_live = max(self.most_live, live + 1)
-            live += 1 - len(released)
+        return made(partial(along_lanes, partial(node.kernel, length=node.length, **dict(node.options)), node.axis))
 
 
-def place(window: Window, region: Region) -> Region:
-    return tuple(positions if axis is None else positions[as_slice(region[axis])] for axis, positions in window)
+def _reduction(node: Reduce, use: Use, slot: int) -> Instruction:
+    return Instruction(partial(node.reducer.reduce, axes=node.axes, shape=use[0].shape), (slot,), True, use[1], node)
 
 
 def along_lanes(kernel: Kernel, axis: int, xp: Namespace, *blocks: Array) -> tuple[Array, ...]:
@@ -164,13 +160,6 @@ def _uses(args_of: ArgsOf, use: Use) -> list[Use]:
         case Call():
             return [(arg, _spanning(window, node.axes, arg.shape)) for arg in args]
     return [(arg, _broadcast(window, arg.shape)) for arg in args]
-
-
-def _is_new_array(node: Node) -> bool:
-    """Whether each block of a read or a cast is an array that nothing else has."""
-    if isinstance(node, Source):
-        return node.tensor.reads_afresh and not node.tensor.stream
-    return isinstance(node, Map) and node.kernel is elementwise.cast and node.args[0].dtype.kind not in "bc"
 
 
 def _function_name(node: Node) -> str:

@@ -18,7 +18,7 @@ ON_BITS = {f"{kind}_{name}": f"bitwise_{name}" for kind in ("logical", "bitwise"
 
 
 def ufunc(xp: Namespace, *blocks: Array, name: str, out: Array = None) -> Array:
-    if name in ON_BITS and all(block.dtype == bool for block in blocks):  # NumPy is slow if a bool is broadcast
+    if name in ON_BITS and all(it.dtype == bool for it in blocks) and xp is np:  # NumPy is slow if a bool is broadcast
         return getattr(xp, ON_BITS[name])(*(block.view(xp.uint8) for block in blocks)).view(bool)
     return getattr(xp, name)(*blocks, out=out)
 
@@ -82,9 +82,9 @@ def select(xp: Namespace, condition: Array, chosen: Array, other: Array) -> Arra
     if chosen.itemsize > 8 or condition.size < 64:
         return xp.where(condition, chosen, other)
     if (count := int(xp.count_nonzero(condition))) in (0, condition.size):
-        return xp.broadcast_to(
-            chosen if count else other, np.broadcast_shapes(condition.shape, chosen.shape, other.shape)
-        )
+        only = chosen if count else other
+        if only.shape == np.broadcast_shapes(condition.shape, chosen.shape, other.shape):
+            return only
     integer = signed(chosen.itemsize)[0]
     other_bits = other.view(integer)
     if other.ndim == 0 and not other_bits:

@@ -32,11 +32,11 @@ def order_keys(xp: Namespace, values: Array, descending: bool = False, nan_first
         flip = (least if kind == "u" else 0) ^ -descending
         return bits ^ flip if flip else bits
     keys, top = bits & greatest, 8 * values.itemsize - 1
-    has_nan = keys.size and keys.max() > _infinity_bits(values.dtype)
+    has_nan = keys.size <= 1 or keys.max() > _infinity_bits(values.dtype)
     nan = (_infinity_bits(values.dtype) - keys) >> top if has_nan else None  # every bit set, or none
     sign = bits >> top
     keys ^= sign
-    xp.subtract(*((sign, keys) if descending else (keys, sign)), out=keys)
+    keys = xp.subtract(*((sign, keys) if descending else (keys, sign)), out=keys)
     if nan is not None:
         nan &= keys ^ (least if nan_first else greatest)
         keys ^= nan

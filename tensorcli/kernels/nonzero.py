@@ -1,12 +1,23 @@
 """Find true elements and turn their positions into coordinates."""
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from tensorcli.core.arrays import Array, Namespace
+from tensorcli.core.dtypes import INT64, DType
 from tensorcli.core.layout import row_major
+from tensorcli.core.loops import Loop
+from tensorcli.kernels.elementwise import is_nonzero
+
+if TYPE_CHECKING:
+    from tensorcli.core.loops import Code, Number, Pointer
 
 # From this length on, a lane repays a call of its own to `count_nonzero`, which is four times as fast as a sum.
 COUNTED_LANE = 1 << 14
+# The loop tests so many elements at once, and then goes through the bits that are set.
+WORD = 64
 
 
 def count_true(xp: Namespace, stack: Array) -> Array:
@@ -18,6 +29,56 @@ def count_true(xp: Namespace, stack: Array) -> Array:
     if length >= COUNTED_LANE:
         return np.array([[np.count_nonzero(lane)] for lane in stack], counter)
     return np.einsum("ijk->ik", stack.view(np.uint8), dtype=counter)
+
+
+def compacts(xp: Namespace, rows: Array, *columns: Array) -> bool:
+    """Whether to call `compacted` on a matrix. What it saves grows with the number of elements that are kept."""
+    is_plain = all(it.dtype.kind in "biuf" or it.dtype.name == "bfloat16" for it in (rows, *columns))
+    if xp is not np or rows.shape[-1] < WORD or not is_plain:
+        return False
+    sample = is_nonzero(np, rows[:: len(rows) // 4 + 1, :: rows.shape[1] // 251 + 1])
+    return _compact.pays(rows.size * min(0.5, 0.03 + 15 * np.count_nonzero(sample) / sample.size))
+
+
+def compacted(rows: Array, columns: Sequence[Array | None], index: DType, origin: int) -> list[Array]:
+    """Where each row starts among the non-zero elements, and where the last ends; then each column's elements there.
+
+    The columns have the shape of `rows`. None stands for the positions within the rows, counted from `origin`.
+    """
+    pointers = np.empty(rows.size // rows.shape[-1] + 1, INT64)
+    kept = [np.empty(rows.size, index if column is None else column.dtype) for column in columns]
+    sources = [row_major(np, column) for column in columns if column is not None]
+    numbered = tuple(column is None for column in columns)
+    _compact(
+        row_major(np, rows), len(pointers) - 1, rows.shape[-1], origin, pointers, *kept, *sources, numbered=numbered
+    )
+    return [pointers, *(it[: pointers[-1]].copy() for it in kept)]
+
+
+@Loop
+def _compact(
+    code: Code,
+    rows: Pointer,
+    count: Number,
+    width: Number,
+    origin: Number,
+    pointers: Pointer,
+    *arrays: Pointer,
+    numbered: tuple[bool, ...],
+) -> None:
+    sources, filled = iter(arrays[len(numbered) :]), code.variable(0)
+    pairs = [
+        (target, None if is_numbered else next(sources)) for target, is_numbered in zip(arrays, numbered, strict=False)
+    ]
+    for row in code.range(count):
+        pointers[row] = filled.value
+        for span in code.spans(width, WORD):
+            for bit in code.set_bits(span.new_bits(is_nonzero(code.xp, (rows + row * width)[span]))):
+                for target, source in pairs:
+                    at = span.start + bit
+                    target[filled.value] = source[row * width + at] if source else origin + at
+                filled.value += 1
+    pointers[count] = filled.value
 
 
 def flat_positions(xp: Namespace, mask: Array) -> Array:

@@ -4,6 +4,7 @@ import numpy as np
 
 from tensorcli.core.arrays import Array, Namespace
 from tensorcli.core.layout import row_major
+from tensorcli.kernels import network
 from tensorcli.kernels.nonzero import flat_positions
 
 # From this length on, NumPy's radix sort of 8 or 16 bits beats its vectorised sort of 32.
@@ -16,6 +17,8 @@ def suits_radix(xp: Namespace, keys: Array) -> bool:
 
 def stable_order(xp: Namespace, keys: Array) -> Array:
     """A stable argsort of rows from the plain, vectorised sort: each position rides in its key's low bits."""
+    if network.pays(xp, keys, with_order=True):
+        return network.sorted_rows(keys, values=False, order=True)[0]
     if suits_radix(xp, keys):
         return keys.argsort(kind="stable")
     position_bits = (keys.shape[1] - 1).bit_length()

@@ -11,6 +11,7 @@ from tensorcli.core.errors import Error, counted
 from tensorcli.core.regions import Axes, Region, Shape, checked_axis
 from tensorcli.ir.reducer import Reducer, State
 from tensorcli.ir.value import Value
+from tensorcli.kernels import extremes
 from tensorcli.kernels.elementwise import select, widen
 from tensorcli.kernels.keys import order_keys
 from tensorcli.ops.elementwise.arithmetic import apply, compare, where
@@ -73,6 +74,8 @@ class Extremum(Reducer):
         return values, index + (local + region[axes[0]].start) * stride
 
     def reduce_stack(self, xp: Namespace, stack: Array) -> State:
+        if xp is np and (found := extremes.in_a_loop(stack, self.largest, self.skip_nan)):
+            return found
         if dtypes.is_narrow(stack.dtype) or xp is not np:  # only NumPy promises that the first NaN wins
             return self._by_keys(xp, stack)
         if stack.dtype.kind == "c" and self.skip_nan:

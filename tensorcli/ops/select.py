@@ -10,6 +10,7 @@ from tensorcli.core.arrays import Array, Namespace
 from tensorcli.core.dtypes import BOOL, DType, index_for
 from tensorcli.core.entries import Entries
 from tensorcli.core.errors import Error, Misfit
+from tensorcli.core.layout import row_major
 from tensorcli.core.regions import Region, Shape, flat_start
 from tensorcli.core.workspace import Spool, Workspace
 from tensorcli.ir import graph
@@ -19,7 +20,7 @@ from tensorcli.ir.jobs import Job, OnBlocks, OnEntries, Traversal, Work, without
 from tensorcli.ir.later import GUESSED_LENGTH, Later
 from tensorcli.ir.operation import Planning
 from tensorcli.ir.value import Value
-from tensorcli.kernels.nonzero import flat_positions, picked
+from tensorcli.kernels.nonzero import compacted, compacts, flat_positions, picked
 from tensorcli.ops.elementwise import missing
 from tensorcli.ops.shaping import expanded, is_mask, sliced
 
@@ -88,7 +89,10 @@ def _pick(
     shape: Shape, index: DType, wants_positions: list[bool], xp: Namespace, region: Region, *blocks: Array
 ) -> list[Array]:
     mask, *values = blocks
-    positions, origin = flat_positions(xp, mask), flat_start(region, shape)
+    mask, origin = row_major(xp, mask).reshape(1, -1), flat_start(region, shape)
+    if compacts(xp, mask, *values):
+        return compacted(mask, [None if wanted else values.pop(0) for wanted in wants_positions], index, origin)[1:]
+    positions = flat_positions(xp, mask)
     return [
         positions.astype(index) + origin if wanted else picked(xp, values.pop(0), positions)
         for wanted in wants_positions

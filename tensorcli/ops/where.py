@@ -1,10 +1,15 @@
 """The coordinates of the true elements."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from tensorcli.core.arrays import Array, Namespace
 from tensorcli.core.dtypes import INT64
 from tensorcli.core.errors import Error
+from tensorcli.core.layout import row_major
+from tensorcli.core.loops import Loop
 from tensorcli.core.regions import Shape
 from tensorcli.ir import graph
 from tensorcli.ir.graph import Node
@@ -15,6 +20,9 @@ from tensorcli.ops import shaping
 from tensorcli.ops.elementwise import composite, missing
 from tensorcli.ops.reduce.functions import count_nonzero
 from tensorcli.ops.select import Select
+
+if TYPE_CHECKING:
+    from tensorcli.core.loops import Code, Number, Pointer
 
 
 def count_hits(condition: Value, limit: int | None) -> Value:
@@ -55,9 +63,24 @@ def _coordinates(xp: Namespace, positions: Array, *, shape: Shape, length: int) 
     """A column of row-major positions in `shape`, as rows of coordinates."""
     rest = positions[:, 0]
     rows = xp.empty((len(rest), length), xp.int64)
-    for axis in range(length - 1, 0, -1):
-        outer = rest // shape[axis]  # dividing by a scalar is vectorised; the remainder is not
-        xp.subtract(rest, outer * shape[axis], out=rows[:, axis])
-        rest = outer
-    rows[:, 0] = rest
+    if xp is np and _write_coordinates.pays(rows.size * 0.35):
+        _write_coordinates(row_major(xp, rest), rows, len(rows), shape=shape)
+    else:
+        for axis, coordinate in _unravelled(rest, shape):
+            rows[:, axis] = coordinate
     return (rows,)
+
+
+def _unravelled(rest: Array, shape: Shape) -> Iterator[tuple[int, Array]]:
+    for axis in range(len(shape) - 1, 0, -1):
+        outer = rest // shape[axis]  # dividing by a scalar is vectorised; the remainder is not
+        yield axis, rest - outer * shape[axis]
+        rest = outer
+    yield 0, rest
+
+
+@Loop
+def _write_coordinates(code: Code, positions: Pointer, rows: Pointer, count: Number, *, shape: Shape) -> None:
+    for row in code.range(count):
+        for axis, coordinate in _unravelled(positions[row].astype(np.uint64), shape):
+            rows[row * len(shape) + axis] = coordinate

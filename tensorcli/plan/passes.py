@@ -212,9 +212,10 @@ class Passes:
         draft, budget, shape = self._draft, self._budget, nodes[0].shape
         survey, nodes = draft.survey(nodes), [draft.resolve(node) for node in nodes]
         needs = combined([least, *(survey.needs[node] for node in nodes)])
-        schedule = Schedule(
-            nodes, draft.args_of, [axis for axis, length in enumerate(shape) if needs.span[axis] == length]
-        )
+        spanned = [axis for axis, length in enumerate(shape) if needs.span[axis] == length]
+        goals = [] if isinstance(work, OnBlocks) else work
+        folds = [goal.node if isinstance(goal.node, Reduce) else None for goal in goals]
+        schedule = Schedule(nodes, draft.args_of, spanned, folds)
         if not needs.costly:  # the arrays that are live at once must share the cache and the budget
             crowding = 2 if schedule.most_live >= 3 and not traversal.reduced else 1
             needs = needs._replace(weight=needs.weight * max(crowding, schedule.most_live / 16))

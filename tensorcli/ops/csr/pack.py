@@ -20,7 +20,7 @@ from tensorcli.ir.jobs import Answer, Blocks, Job, OnBlocks, OnEntries, Traversa
 from tensorcli.ir.operation import Planning
 from tensorcli.ir.temporary import Temporary
 from tensorcli.kernels.elementwise import is_nonzero
-from tensorcli.kernels.nonzero import count_true, flat_positions, picked
+from tensorcli.kernels.nonzero import WORD, compacted, compacts, count_true, flat_positions, picked
 
 
 class Pack(Job[tuple[Csr, int]]):
@@ -98,9 +98,12 @@ def _stored_entries[Result](
     return [then(entries if keep_zeros else entries.filtered(is_nonzero(np, entries.values)))]
 
 
-def _nonzero(full_width: int, xp: Namespace, region: Region, block: Array) -> tuple[Array, Array, Array]:
+def _nonzero(full_width: int, xp: Namespace, region: Region, block: Array) -> list[Array]:
     """A block's row pointers, columns and values."""
-    width, positions = block.shape[-1], flat_positions(xp, stored := is_nonzero(xp, block))
+    width = block.shape[-1]
+    if width >= WORD and compacts(xp, block := row_major(xp, block).reshape(-1, width)):
+        return compacted(block, [None, block], index_for(full_width), region[-1].start)
+    positions = flat_positions(xp, stored := is_nonzero(xp, block))
     if width > NARROW_ROW:
         pointers = xp.searchsorted(positions, xp.arange(0, block.size + 1, width))
     else:
@@ -108,7 +111,7 @@ def _nonzero(full_width: int, xp: Namespace, region: Region, block: Array) -> tu
         pointers[1:] = xp.cumsum(count_true(xp, row_major(xp, stored.reshape(-1, width).T)[None])[0].astype(xp.int64))
     cols = positions.astype(index_for(full_width))
     cols -= cols // width * width - region[-1].start
-    return pointers, cols, picked(xp, block, positions)
+    return [pointers, cols, picked(xp, block, positions)]
 
 
 def _as_entries[Result](shape: Shape, then: Callable[[Entries], Result], blocks: Blocks) -> list[Result]:

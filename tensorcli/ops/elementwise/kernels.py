@@ -28,7 +28,8 @@ def lost_in_cast(xp: Namespace, source: Array, result: Array) -> Array:
     if target.name in dtypes.PACKED_BITS:  # these give their largest value for any larger one, and zero for NaN
         *_, below, largest = np.unique(float32_table(target))
         return ~(xp.abs(source) < largest + (largest - below) / 2)
-    if (finite := xp.isfinite(result)).all():
+    finite = xp.isfinite(result)
+    if finite.size > 1 and finite.all():
         return ~finite
     return (xp.isfinite(source) != finite) | (xp.isnan(source) != xp.isnan(result))
 
@@ -41,9 +42,10 @@ def wrapped(xp: Namespace, result: Array, estimate: Array) -> Array:
 def overflowed(xp: Namespace, result: Array, *operands: Array, name: str, bounds: Callable[..., Bounds]) -> Array:
     """Where the ufunc `name` wrapped. The block's own extremes nearly always rule that out."""
     least, greatest = dtypes.limits(result.dtype)
-    low, high = bounds(*(tuple(map(int, xp.minmax(it))) for it in operands)) if result.size else (0, 0)
-    if least <= low and high <= greatest:
-        return xp.zeros(result.shape, bool)
+    if result.size > 1:
+        low, high = bounds(*(tuple(map(int, xp.minmax(it))) for it in operands))
+        if least <= low and high <= greatest:
+            return xp.zeros(result.shape, bool)
     floats = [operand.astype(xp.float64) for operand in operands]
     estimate = floats[0] * xp.exp2(floats[1]) if name == "left_shift" else getattr(xp, name)(*floats)
     return wrapped(xp, result, estimate)

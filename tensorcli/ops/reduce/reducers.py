@@ -13,7 +13,7 @@ class Ufunc(Reducer):
     """Fold with a binary ufunc, accumulating in `dtype`."""
 
     def __init__(self, name: str, dtype: DType) -> None:
-        self.name, self.dtype = name, dtype
+        self.name, self.dtype, self.folds_with = name, dtype, name
 
     def dtypes(self, dtype: DType) -> tuple[DType, ...]:
         return (self.dtype,)
@@ -60,6 +60,7 @@ class Squares(Ufunc):
 
     def __init__(self) -> None:
         super().__init__("add", FLOAT64)
+        self.folds_with = None
 
     def reduce_stack(self, xp: Namespace, stack: Array) -> State:
         return (_sum_of_squares(xp, stack),)

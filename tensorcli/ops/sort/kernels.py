@@ -5,9 +5,11 @@ import numpy as np
 from tensorcli.core import dtypes
 from tensorcli.core.arrays import Array, Namespace
 from tensorcli.core.layout import FEW_COLUMNS, row_major
+from tensorcli.kernels import network
 from tensorcli.kernels.keys import from_keys, is_nan, order_keys, signed
 from tensorcli.kernels.nonzero import count_true, flat_positions, gather, picked
 from tensorcli.kernels.order import stable_order, suits_radix
+from tensorcli.ops.sort.top import order_of_first
 
 
 def sort_block(
@@ -29,7 +31,9 @@ def sort_block(
         in_order = _sorted_truths(xp, lanes, descending, length) if values else None
         order = _order_of_truths(xp, lanes, descending)[:, :length] if indices else None
     elif length * 16 <= width >= 128:
-        order = _order_of_least(xp, order_keys(xp, lanes, descending), length)
+        order = order_of_first(xp, lanes, descending, length)
+    elif indices and network.pays(xp, lanes, with_order=True):
+        return tuple(it[:, :length] for it in network.sorted_rows(lanes, descending, values, order=True))
     elif indices or (dtypes.is_ml(lanes.dtype) and lanes.itemsize == 1):
         order = stable_order(xp, order_keys(xp, lanes, descending))[:, :length]
     else:
@@ -92,25 +96,6 @@ def _order_of_truths(xp: Namespace, lanes: Array, descending: bool) -> Array:
     return order
 
 
-def _order_of_least(xp: Namespace, keys: Array, count: int) -> Array:
-    """The positions of each row's `count` least keys. The minima of groups bound them, leaving few to sort."""
-    rows, length = keys.shape
-    groups = max(4 * count, min(length // 8, 128 if length < 16384 else 1024))
-    minima = keys[:, : length // groups * groups].reshape(rows, -1, groups).min(axis=1)
-    minima.sort()
-    places = flat_positions(xp, keys <= minima[:, count - 1 : count])
-    starts = xp.arange(rows + 1) * length
-    firsts = xp.searchsorted(places, starts)
-    width = int((firsts[1:] - firsts[:-1]).max())
-    if width > length // 4:
-        return stable_order(xp, keys)[:, :count]
-    # Short rows are padded with what follows them, under a key that cannot win.
-    slots = firsts[:-1, None] + xp.arange(width)
-    candidates = picked(xp, places, slots)
-    padded = xp.where(slots < firsts[1:, None], keys.reshape(-1).take(candidates), signed(keys.itemsize)[2])
-    return gather(xp, candidates, stable_order(xp, padded)[:, :count]) - starts[:-1, None]
-
-
 def _complex_order(xp: Namespace, lanes: Array, descending: bool) -> Array:
     lanes = xp.where(xp.isnan(lanes), complex(xp.nan, xp.nan), lanes)
     by_imaginary = stable_order(xp, order_keys(xp, lanes.imag, descending))
@@ -118,13 +103,17 @@ def _complex_order(xp: Namespace, lanes: Array, descending: bool) -> Array:
 
 
 def _sorted_values(xp: Namespace, lanes: Array, descending: bool, length: int) -> Array:
-    if dtypes.is_integer(lanes.dtype):
-        return _sorted_integers(xp, lanes, descending)[:, :length]
-    if lanes.itemsize == 2:
+    if network.pays(xp, lanes):
+        values = row_major(xp, network.sorted_rows(lanes, descending)[0][:, :length])
+    elif dtypes.is_integer(lanes.dtype):
+        values = _sorted_integers(xp, lanes, descending)[:, :length]
+    elif lanes.itemsize == 2:
         keys = _sorted_integers(xp, order_keys(xp, lanes, descending))
         values = from_keys(xp, row_major(xp, keys[:, :length]), dtype=lanes.dtype, descending=descending)
     else:
         values = row_major(xp, xp.sort(lanes, descending=descending)[:, :length])
+    if dtypes.is_integer(lanes.dtype):
+        return values
     # Sorting forgets which zero and which NaN stood where, so they are copied back in order.
     integer, negative_zero, magnitude = signed(lanes.itemsize)
     bits, sorted_bits = lanes.view(integer), values.view(integer)

@@ -1,0 +1,114 @@
+"""Loops that are written in Python, traced once into LLVM's language, and compiled for this processor.
+
+A loop stands beside a library call that gives the same bits, and takes over once the work ahead repays compiling it:
+
+    @Loop
+    def _add_rows(code: Code, rows: Pointer, keys: Pointer, sums: Pointer, count: Number, *, width: int) -> None:
+        for row in code.range(count):
+            for span in code.spans(width, lanes=8):
+                ...
+
+    if _add_rows.pays(nanoseconds=rows.size):
+        _add_rows(rows, keys, sums, len(rows), width=rows.shape[1])
+
+Arrays arrive as pointers to their first elements, numbers as `Number`, and keywords as they are. A loop checks no
+index. Only this file is imported before a loop pays.
+"""
+
+import sys
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from tensorcli.core.loops.code import Code as Code
+    from tensorcli.core.loops.code import Pointer as Pointer
+    from tensorcli.core.loops.code import Span as Span
+    from tensorcli.core.loops.numbers import Number as Number
+
+# In nanoseconds, what a pass loses to loading LLVM and to compiling a loop, while other threads go on; and to a call.
+LOADING, COMPILING, CALLING = 22e6, 5e6, 20e3
+# What LLVM adds to the resident memory.
+LLVM_BYTES = 85 << 20
+
+_compiling = threading.Lock()
+
+
+class _Outlook(threading.local):
+    tasks_ahead: float = 0  # for this thread; none where loops are not to be used
+    savings: dict[Stake, float]  # in the task at hand
+
+
+_outlook = _Outlook()
+
+
+@contextmanager
+def looking_ahead(tasks: float) -> Iterator[None]:
+    """Allow loops in one task, which stands for so many like it on this thread."""
+    before, _outlook.tasks_ahead, _outlook.savings = _outlook.tasks_ahead, tasks, {}
+    try:
+        yield
+    finally:
+        _outlook.tasks_ahead = before
+
+
+class Stake:
+    """What compiling something would save."""
+
+    _is_loaded = False
+
+    def __init__(self, weight: float = 1) -> None:
+        """`weight` is how many simple loops it takes as long to compile as."""
+        self._weight, self._forgone, self._is_open = weight, 0.0, False
+
+    def is_won(self, nanoseconds: float) -> bool:
+        """Whether calls that each save this much are likely to repay compiling, or would have done by now."""
+        if not _outlook.tasks_ahead or nanoseconds < CALLING:
+            return False
+        self._forgone += nanoseconds
+        saved = _outlook.savings[self] = _outlook.savings.get(self, 0) + nanoseconds
+        cost = COMPILING * self._weight + LOADING * (not Stake._is_loaded)
+        return max(self._forgone / 4, saved * _outlook.tasks_ahead) >= cost
+
+    def pays(self, nanoseconds: float) -> bool:
+        """Whether to use it for a call in which it saves that much. While one thread compiles, others do without."""
+        if COMPILING and _compiling.locked():
+            return False
+        if not self._is_open and self.is_won(nanoseconds):
+            with _compiler() as native:
+                self._is_open = Stake._is_loaded = native.IS_SUITED
+        return self._is_open and bool(_outlook.tasks_ahead) and nanoseconds >= CALLING
+
+
+@contextmanager
+def _compiler() -> Iterator[Any]:
+    """The other threads need the GIL between any two calls, and by default would wait 5 ms for it each time."""
+    with _compiling:
+        usual = sys.getswitchinterval()
+        sys.setswitchinterval(2e-5)
+        try:
+            from tensorcli.core.loops import native
+
+            yield native
+        finally:
+            sys.setswitchinterval(usual)
+
+
+class Loop(Stake):
+    """It is compiled for each set of dtypes and keywords that it is called with, and gives back an integer."""
+
+    def __init__(self, trace: Callable[..., Any], weight: float = 1) -> None:
+        super().__init__(weight)
+        self._trace, self._compiled = trace, dict[Hashable, Callable[..., int]]()
+
+    def __call__(self, *arguments: Any, **keywords: Hashable) -> int:
+        kinds = tuple((getattr(it, "dtype", None), isinstance(it, np.ndarray)) for it in arguments)
+        if not (function := self._compiled.get(key := (kinds, *keywords.items()))):
+            with _compiler() as native:
+                function = self._compiled[key] = self._compiled.get(key) or native.compiled(
+                    self._trace, kinds, keywords
+                )
+        return function(*(it.ctypes.data if isinstance(it, np.ndarray) else it for it in arguments))
