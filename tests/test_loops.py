@@ -142,3 +142,40 @@ def test_llvm_is_loaded_only_for_work_that_repays_it_and_a_budget_that_holds_it(
 def test_llvm_is_charged_to_the_budget():
     assert Budget(400 << 20, 1000).tasks_at_once(1000, 1 << 20) == 300 - (loops.LLVM_BYTES >> 20)
     assert Budget(100 << 20, 1000).tasks_at_once(1000, 1 << 20) == 75
+
+
+@pytest.mark.seeds(60)
+def test_dealing(cli, compiling, monkeypatch, rng):
+    monkeypatch.setattr("tensorcli.ops.sort.dealing.SHORTEST", 0)
+    dtype, size = rng.choice(["int16", "uint32", "int64", "uint64", "float32", "float64"]), rng.integers(9_000, 30_000)
+    x = (
+        (rng.random(size) * 30_000).astype(dtype)
+        if rng.random() < 0.7
+        else rng.integers(0, 256, size * 8, "u1").view(dtype)[:size]
+    )
+    for value in rng.choice(awkward(dtype), rng.integers(4)):
+        x[rng.random(size) < rng.choice([0.001, 0.3])] = value
+    np.save("x.npy", x)
+    falls, indices = bool(rng.integers(2)), dtype == "int16" or rng.random() < 0.5
+    options = ["--memory", rng.choice(["256K", "300K"]), *["--descending"] * falls, *["--indices", "i.npy"] * indices]
+    with compiling():
+        values = cli.result("sort", "x.npy", *options)
+    order = x.argsort(stable=True, descending=falls)
+    assert_same_bits(values, x[order])
+    if indices:
+        assert_same(np.load("i.npy"), order)
+
+
+@pytest.mark.parametrize(
+    ("kind", "last"), [("even", "_join"), ("many zeros", "_join"), ("a stray", "_deal"), ("clustered", None)]
+)
+def test_dealing_gives_way_where_its_buckets_would_not_do(cli, compiling, monkeypatch, rng, kind, last):
+    monkeypatch.setattr("tensorcli.ops.sort.dealing.SHORTEST", 0)
+    monkeypatch.setattr("tensorcli.ops.sort.dealing.PLACES", 64)
+    x = rng.standard_normal(30_000)
+    x[::2] = {"even": x[::2], "clustered": 1 + x[::2] / 1e9}.get(kind, 0)
+    x[-1] = 1e-320 if kind == "a stray" else 1
+    np.save("x.npy", x)
+    with compiling() as used:
+        assert_same_bits(cli.result("sort", "x.npy", "--memory", "400K"), np.sort(x))
+    assert [None, *(name for name, _ in used if name in ("_deal", "_join"))][-1] == last

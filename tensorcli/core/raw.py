@@ -109,5 +109,6 @@ class RawFile(Raw, Sink):
     def write(self, region: Region, block: Array) -> None:
         data = as_bytes(block)
         offsets, run = contiguous_runs(shape_of(region), self.strides, self.dtype.itemsize, self._start(region))
+        assert len(data) == len(offsets) * run
         for index, offset in enumerate(offsets):
             self.file.write(data[index * run : (index + 1) * run], offset)

@@ -211,9 +211,9 @@ class FusedRun:
 def _folded(body: _Body, node: Reduce, span: Span, state: Variable | Pointer, value: Number) -> Number:
     if isinstance(state, Variable) and _counts(node):
         return state.value + span.new_bits(value).bit_count()
-    before = state.value if isinstance(state, Variable) else state[span]
-    after = body.joined(_joining(node), before, value)
-    return where(span.is_new(node.dtype), after, before) if _joining(node) == "add" else after
+    if _joining(node) == "add":
+        value = where(span.is_new(value.dtype), value, -0.0 if value.dtype.kind == "f" else 0)
+    return body.joined(_joining(node), state.value if isinstance(state, Variable) else state[span], value)
 
 
 def _joining(node: Node) -> str:

@@ -65,7 +65,8 @@ def _across_rows(
                     value.value, key.value = xp.where(wins, element, value.value), xp.minimum(own, key.value)
                     step.value = xp.where(wins, before.like(row - first), step.value)
                 with code.when((moved := key.value < before).any()):
-                    values[span], indices[span] = value.value, xp.where(moved, step.value + first, indices[span])
+                    values[span] = value.value
+                    indices[span] = xp.maximum(indices[span], xp.where(moved, step.value + first, 0))
 
 
 @Loop

@@ -62,5 +62,6 @@ def _count_pairs(flat: Array) -> Array:
 
 @Loop
 def _add_counts(code: Code, patterns: Pointer, counts: Pointer, size: Number) -> None:
-    for at in code.range(size):
-        (counts + (at & TABLES - 1) * PATTERNS)[patterns[at]] += 1
+    for span in code.batches(size, 8):
+        for lane, pattern in enumerate(patterns.each(span)):
+            (counts + lane % TABLES * PATTERNS)[pattern] += 1

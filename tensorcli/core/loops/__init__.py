@@ -18,7 +18,7 @@ index. Only this file is imported before a loop pays.
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,11 +30,50 @@ if TYPE_CHECKING:
     from tensorcli.core.loops.numbers import Number as Number
 
 # In nanoseconds, what a pass loses to loading LLVM and to compiling a loop, while other threads go on; and to a call.
-LOADING, COMPILING, CALLING = 22e6, 5e6, 20e3
+LOADING, COMPILING, CALLING = 35e6, 6e6, 20e3
 # What LLVM adds to the resident memory.
 LLVM_BYTES = 85 << 20
 
-_compiling = threading.Lock()
+
+class _Llvm:
+    def __init__(self) -> None:
+        self.lock, self.is_asked_for, self._is_suited = threading.Lock(), False, False
+
+    def is_ready(self, wait: bool) -> bool:
+        """The first call starts to load it, on a thread of its own."""
+        is_first, self.is_asked_for = not self.is_asked_for, True
+        if wait:
+            self._load()
+        elif is_first:
+            with suppress(RuntimeError):  # no more threads are allowed
+                threading.Thread(target=self._load).start()
+        return self._is_suited
+
+    @contextmanager
+    def compiler(self) -> Iterator[Any]:
+        """The workers need the GIL between any two calls, and by default would wait 5 ms for it each time."""
+        with self.lock:
+            usual = sys.getswitchinterval()
+            sys.setswitchinterval(1e-4)
+            try:
+                from tensorcli.core.loops import native
+
+                yield native
+            finally:
+                sys.setswitchinterval(usual)
+
+    def _load(self) -> None:
+        # It may find no room under `ulimit -v`, or no leave to make code, and the library calls do as well.
+        with suppress(OSError, MemoryError), self.compiler() as native:
+            self._is_suited = native.is_suited()
+
+
+_llvm = _Llvm()
+
+
+def are_available() -> bool:
+    """For a way of working that has no library call to go on with, and so waits for LLVM."""
+    return _llvm.is_ready(wait=True)
 
 
 class _Outlook(threading.local):
@@ -58,8 +97,6 @@ def looking_ahead(tasks: float) -> Iterator[None]:
 class Stake:
     """What compiling something would save."""
 
-    _is_loaded = False
-
     def __init__(self, weight: float = 1) -> None:
         """`weight` is how many simple loops it takes as long to compile as."""
         self._weight, self._forgone, self._is_open = weight, 0.0, False
@@ -70,31 +107,15 @@ class Stake:
             return False
         self._forgone += nanoseconds
         saved = _outlook.savings[self] = _outlook.savings.get(self, 0) + nanoseconds
-        cost = COMPILING * self._weight + LOADING * (not Stake._is_loaded)
+        cost = COMPILING * self._weight + LOADING * (not _llvm.is_asked_for)
         return max(self._forgone / 4, saved * _outlook.tasks_ahead) >= cost
 
     def pays(self, nanoseconds: float) -> bool:
-        """Whether to use it for a call in which it saves that much. While one thread compiles, others do without."""
-        if COMPILING and _compiling.locked():
-            return False
+        """Whether to use it for a call in which it saves that much. No task waits for LLVM, or for another's loop."""
         if not self._is_open and self.is_won(nanoseconds):
-            with _compiler() as native:
-                self._is_open = Stake._is_loaded = native.IS_SUITED
-        return self._is_open and bool(_outlook.tasks_ahead) and nanoseconds >= CALLING
-
-
-@contextmanager
-def _compiler() -> Iterator[Any]:
-    """The other threads need the GIL between any two calls, and by default would wait 5 ms for it each time."""
-    with _compiling:
-        usual = sys.getswitchinterval()
-        sys.setswitchinterval(2e-5)
-        try:
-            from tensorcli.core.loops import native
-
-            yield native
-        finally:
-            sys.setswitchinterval(usual)
+            self._is_open = _llvm.is_ready(wait=not LOADING)
+        is_busy = bool(COMPILING) and _llvm.lock.locked()
+        return self._is_open and not is_busy and bool(_outlook.tasks_ahead) and nanoseconds >= CALLING
 
 
 class Loop(Stake):
@@ -107,7 +128,7 @@ class Loop(Stake):
     def __call__(self, *arguments: Any, **keywords: Hashable) -> int:
         kinds = tuple((getattr(it, "dtype", None), isinstance(it, np.ndarray)) for it in arguments)
         if not (function := self._compiled.get(key := (kinds, *keywords.items()))):
-            with _compiler() as native:
+            with _llvm.compiler() as native:
                 function = self._compiled[key] = self._compiled.get(key) or native.compiled(
                     self._trace, kinds, keywords
                 )

@@ -41,7 +41,7 @@ def _counting(text: Text, lanes: int, dtype: DType) -> Number:
 
 
 class Pointer:
-    """Elements in memory. An index is a position, a span, or to read, a vector of positions."""
+    """Elements in memory. An index is a position or a span."""
 
     def __init__(self, text: Text, name: str, dtype: DType) -> None:
         self.text, self.name, self.dtype = text, name, dtype
@@ -55,8 +55,6 @@ class Pointer:
 
     def __getitem__(self, index: Operand | Span) -> Number:
         start, lanes = index[:2] if isinstance(index, Span) else (index, 1)
-        if isinstance(start, Number) and start.lanes > 1:
-            return self._gathered(start)
         name = self.text.value(f"load {type_of(self._stored, lanes)}, ptr {(self + start).name}, align 1")
         return Number(self.text, name, self._stored, lanes).astype(self.dtype)
 
@@ -65,11 +63,17 @@ class Pointer:
         stored = as_number(self.text, value, self.dtype).spread(lanes).astype(self._stored)
         self.text.lines.append(f"store {stored}, ptr {(self + start).name}, align 1")
 
-    def _gathered(self, positions: Number) -> Number:
-        vector = self[positions[0]].spread(positions.lanes)
-        for lane in range(1, positions.lanes):
-            vector = vector.made(f"insertelement {vector}, {self[positions[lane]]}, i32 {lane}")
-        return vector
+    def prefetch(self) -> None:
+        """For writing. The address need not be in any array."""
+        self.text.lines.append(f"call void @llvm.prefetch(ptr {self.name}, i32 1, i32 3, i32 1)")
+
+    def copy_from(self, source: Pointer, count: Number) -> None:
+        nbytes = count * self.dtype.itemsize
+        self.text.lines.append(f"call void @llvm.memcpy(ptr {self.name}, ptr {source.name}, {nbytes}, i1 false)")
+
+    def each(self, span: Span) -> list[Number]:
+        """The elements one by one, all loaded here."""
+        return [self[span.start + lane] for lane in range(span.lanes)]
 
     def _address(self, offset: Number) -> str:
         return self.text.value(f"getelementptr {type_of(self._stored)}, ptr {self.name}, {offset}")
@@ -145,6 +149,17 @@ class Code:
         last = self.number(count) - lanes
         for start in self.range(0, count, lanes):
             yield Span(moved := apply("minimum", start, last), lanes, start - moved)
+
+    def batches(self, count: Number, lanes: int) -> Iterator[Span]:
+        """Spans that cover each element once: whole vectors, and then single elements. The body is traced twice.
+
+        A loop that stores by index should load a batch first: its loads would else wait for the stores before them.
+        """
+        whole = count - count % lanes
+        for start in self.range(0, whole, lanes):
+            yield Span(start, lanes)
+        for start in self.range(whole, count):
+            yield Span(start, 1)
 
     def set_bits(self, bits: Number) -> Iterator[Number]:
         """The number of each bit that is set, from the lowest."""

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -15,8 +15,14 @@ from tensorcli.core.loops.numbers import Number
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 FEATURES = llvm.get_host_cpu_features()
-# On other processors, some instructions would become calls of a runtime library that is not there.
-IS_SUITED: bool = all(map(FEATURES.get, ["avx2", "f16c"])) or llvm.get_process_triple().startswith(("aarch64", "arm64"))
+
+
+@cache
+def is_suited() -> bool:
+    """On other processors, some instructions would become calls of a runtime library that is not there."""
+    llvm.check_jit_execution()
+    _machine_code("define i64 @loop() { ret i64 0 }")  # LLVM's first compilation takes twice as long as the others
+    return all(map(FEATURES.get, ["avx2", "f16c"])) or llvm.get_process_triple().startswith(("aarch64", "arm64"))
 
 
 def compiled(

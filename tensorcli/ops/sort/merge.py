@@ -5,6 +5,7 @@ alone it is clear which cells lie wholly before a rank and which wholly after. T
 """
 
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from math import isqrt
 
@@ -38,16 +39,12 @@ def fan_in(budget: Budget, length: int, span: int, step: int, weight: int) -> in
     return runs if runs <= most else min(most, isqrt(runs) + 1)
 
 
-class Merge:
-    """Along the last axis, each `fan_in` runs of `span` elements become one. `tensors` are keys, then a payload."""
+class ByRanks(ABC):
+    """Each `group` elements along the last axis, read in order. `tensors` are keys, then a payload."""
 
-    def __init__(self, tensors: Sequence[Tensor], span: int, fan_in: int, step: int, descending: bool) -> None:
-        self.tensors, self.span, self.group, self.descending = tensors, span, span * fan_in, descending
-        self.step = step
-        self.cell = max(1, step // (CELLS * fan_in), min(-(-self.group // SMALL_TABLE), step // (2 * fan_in)))
+    def __init__(self, tensors: Sequence[Tensor], group: int, step: int, descending: bool) -> None:
+        self.tensors, self.group, self.step, self.descending = tensors, group, step, descending
         self.parts = [Merged(self, index, step) for index in range(len(tensors))]
-        self._tables: dict[Region, tuple[Array, Array]] = {}
-        self._lock = threading.Lock()
         self._latest = threading.local()
 
     def read(self, region: Region, part: int) -> Array:
@@ -66,14 +63,28 @@ class Merge:
                 start = ranks[0] // self.group * self.group
                 group = range(start, min(start + self.group, self.tensors[0].shape[-1]))
                 now = range(ranks.start, min(ranks.stop, group.stop, ranks.start + self.step), ranks.step)
-                blocks = self._merged(lane, group, now[0] - start, now[-1] + 1 - start)
+                blocks = self._ranks(lane, group, now[0] - start, now[-1] + 1 - start)
                 merged.append([block[:: ranks.step] for block in blocks])
                 ranks = ranks[len(now) :]
         joined = (pieces[0] if len(pieces) == 1 else np.concatenate(pieces) for pieces in zip(*merged, strict=True))
         return [block.reshape(shape_of(region)) for block in joined]
 
-    def _merged(self, lane: Region, group: range, first: int, stop: int) -> list[Array]:
-        """The elements of a group of runs whose ranks are from `first` up to `stop`."""
+    @abstractmethod
+    def _ranks(self, lane: Region, group: range, first: int, stop: int) -> list[Array]:
+        """The elements of a group whose ranks are from `first` up to `stop`, which is at most a step."""
+
+
+class Merge(ByRanks):
+    """Each `fan_in` runs of `span` elements become one."""
+
+    def __init__(self, tensors: Sequence[Tensor], span: int, fan_in: int, step: int, descending: bool) -> None:
+        super().__init__(tensors, span * fan_in, step, descending)
+        self.span = span
+        self.cell = max(1, step // (CELLS * fan_in), min(-(-self.group // SMALL_TABLE), step // (2 * fan_in)))
+        self._tables: dict[Region, tuple[Array, Array]] = {}
+        self._lock = threading.Lock()
+
+    def _ranks(self, lane: Region, group: range, first: int, stop: int) -> list[Array]:
         starts = np.array(group[:: self.span])
         lengths = np.minimum(self.span, group.stop - starts)
         owners, covered = self._table(lane, group)
@@ -107,7 +118,7 @@ class Merge:
 
 
 class Merged(Tensor):
-    def __init__(self, merge: Merge, part: int, step: int) -> None:
+    def __init__(self, merge: ByRanks, part: int, step: int) -> None:
         self.merge, self.part = merge, part
         self.shape, self.dtype = merge.tensors[part].shape, merge.tensors[part].dtype
         self.chunks = (*[1] * (len(self.shape) - 1), step)

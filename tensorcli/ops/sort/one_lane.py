@@ -1,8 +1,8 @@
 """Sort one long lane without an external sort, which would sort every element twice.
 
 A lane that is in order already is left as it is.
-Values of up to 16 bits are counted. Wider ones, if they fit in memory, are split by rank and sorted side by side.
-Both ways forget the sign of a zero and the bits of a NaN, so those are picked from the input again.
+Values of up to 16 bits are counted. Wider ones are dealt into buckets or else, if they fit in memory, split by rank.
+Counting and splitting forget the sign of a zero and the bits of a NaN, so those are picked from the input again.
 """
 
 from collections.abc import Callable, Iterator
@@ -34,9 +34,10 @@ from tensorcli.kernels.keys import from_keys, is_nan, order_keys, signed
 from tensorcli.ops.census import Census
 from tensorcli.ops.concat import joined
 from tensorcli.ops.select import Select
+from tensorcli.ops.sort import dealing
 from tensorcli.ops.sort.kernels import is_sorted
 
-OUT_OF_ORDER = "out of order"
+OUT_OF_ORDER, UNEVEN = "out of order", "uneven"
 
 # A longer sort would keep a signal waiting.
 MOST_ELEMENTS = 1 << 27
@@ -68,6 +69,8 @@ def way(call: LaneOperation, plan: Planning) -> Callable[[], Eventually[list[Nod
         method = _truths_with_indices
     elif OUT_OF_ORDER not in call.hints and _is_cheap_to_reread(lane, plan):
         return lambda: Later(_unless_in_order, call, lane, _is_in_order(lane, descending, budget))
+    elif UNEVEN not in call.hints and _is_cheap_to_reread(lane, plan) and dealing.suits(lane, indices, budget):
+        return lambda: Later(_unless_uneven, call, dealing.dealt(lane, descending, indices, budget))
     elif indices and (lane.dtype.itemsize != 4 or lane.size > 2**32):
         return None
     elif budget.device is CPU and plan.has_large_room(lane.size * call.dtype.itemsize):  # a GPU has no part in it
@@ -139,6 +142,12 @@ class IsInOrder(Job[bool]):
 
 def _unless_in_order(call: LaneOperation, lane: Node, is_in_order: bool) -> list[Node]:
     return _Wanted.of(call).parts([lane, Source(Positions(lane.size))]) if is_in_order else call.hinted(OUT_OF_ORDER)
+
+
+def _unless_uneven(call: LaneOperation, dealt: list[Node] | None) -> list[Node]:
+    if not dealt:
+        return call.hinted(UNEVEN)
+    return _Wanted.of(call).parts([dealt[0], *(graph.cast(it, INT64) for it in dealt[1:])])
 
 
 # By counting
