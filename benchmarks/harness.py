@@ -34,7 +34,7 @@ def numpy(source, label="NumPy", imports=""):
     start = f"import numpy as np\n{imports}\nsave = np.save\n"
     mapped = {f"{label} mmap": python(f"{start}load = lambda path: np.load(path, 'c')\n{source}")}
     peers = {label: python(f"{start}load = np.load\n{source}")} | (mapped if "load(" in source else {})
-    if is_zen4() and re.search("sort|partition|median", source):  # the setting that tensorcli uses there
+    if is_zen4() and re.search("sort|partition|median|top_k", source):  # the setting that tensorcli uses there
         peers |= {f"{name} AVX2": f"{SETTING}='{UP_TO_AVX2}' {line}" for name, line in peers.items()}
     return peers
 
@@ -66,6 +66,7 @@ class Job:
     tolerance: float = 0  # relative to the largest value
     answer: str = ""  # if the command writes out.json: an expression of that `report`, for the peers' out.npy
     tenth: str = ""  # the job that does the same on a tenth of the input
+    is_cold: bool = False  # whether the inputs are dropped from the page cache before each run
 
 
 class Row(NamedTuple):
@@ -107,6 +108,9 @@ class Bench:
         commands, times, peaks, wrong = {OURS: job.command, **job.peers}, {}, {}, []
 
         def measure(name):
+            for path in inputs.values() if job.is_cold else ():
+                with open(path, "rb") as file:
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             seconds, peak = self._time(commands[name], self._fresh_folder(name, inputs))
             times.setdefault(name, []).append(seconds)
             peaks[name] = max(peak, peaks.get(name, 0))

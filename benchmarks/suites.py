@@ -32,6 +32,7 @@ with netCDF4.Dataset(name, "w", format=FORMAT) as file:
             ["same.npy", "twin.npy"], f"rng = np.random.default_rng(seed); np.save(name, draw(({rows}, 1024)))"
         ),
         **dict.fromkeys(["same.h5", "twin.h5"], f"rng = np.random.default_rng(seed); save_hdf5(draw(({rows}, 1024)))"),
+        **dict.fromkeys(["odd.npy", "other.npy"], f"np.save(name, draw(({max(2, int(61001 * scale))}, 3001)))"),
         "near.npy": f"rng = np.random.default_rng(seed); np.save(name, draw(({rows}, 1024)) * np.float32(1 + 1e-6))",
         "mask.npy": f"np.save(name, draw(({2 * planes}, 256, 1024), 'bool', density=0.1))",
         "thin.npy": f"np.save(name, draw(({rows}, 1024), density=0.05))",
@@ -133,6 +134,57 @@ def core(options, stack, scale=None):
         "argmax gzip.h5 -o out.npy",
         h5py("save('out.npy', h5py.File('gzip.h5')['data'][()].argmax())"),
     )
+
+
+def odd(options, stack):
+    """Lengths that are no multiple of any vector or page."""
+    add = partial(job, options.scale)
+    yield add(
+        "sort, first axis",
+        "sort odd.npy --axis 0 -o out.npy",
+        numpy("x = load('odd.npy'); x.sort(0); save('out.npy', x)"),
+    )
+    yield add("sort of rows", "sort odd.npy -o out.npy", numpy("x = load('odd.npy'); x.sort(); save('out.npy', x)"))
+    yield add(
+        "top 10 of rows",
+        "sort odd.npy --top 10 -o out.npy",
+        numpy("save('out.npy', np.top_k(load('odd.npy'), 10)[0])", "NumPy top_k"),
+        numpy(
+            "x = load('odd.npy'); x.partition(9, descending=True); save('out.npy', np.sort(x[:, :10], descending=True))"
+        ),
+    )
+    yield add(
+        "x / sqrt(sum(x*x)), by rows",
+        "eval 'x / sqrt(sum(x*x, axis=1, keepdims=True))' odd.npy -o out.npy",
+        numpy("x = load('odd.npy'); x /= np.sqrt(np.vecdot(x, x))[:, None]; save('out.npy', x)"),
+        tolerance=1e-5,
+    )
+    two = "a, b = load('odd.npy'), load('other.npy')\n"
+    yield add(
+        "a*b - a/3",
+        "eval 'a*b - a/3' a=odd.npy b=other.npy -o out.npy",
+        numpy(two + "r = a * b; r -= a / 3; save('out.npy', r)"),
+        numexpr(two + "save('out.npy', evaluate('a*b - a/3'))"),
+        tolerance=1e-6,
+    )
+
+
+def cold(options, stack):
+    """Cheap passes over a file that is dropped from the page cache before each run."""
+    add = partial(job, options.scale, is_cold=True)
+    yield add("max", "eval 'max(x)' x.npy -o out.npy", numpy("save('out.npy', load('x.npy').max())"))
+    yield add("argmax of rows", "argmax x.npy --axis 1 -o out.npy", numpy("save('out.npy', load('x.npy').argmax(1))"))
+
+
+def sizes(options, stack):
+    """Across the sizes at which loops start to be compiled, beside tensorcli with too small a budget for them."""
+    for name, command in [
+        ("top 10", "tensorcli sort x.npy --top 10 -o out.npy"),
+        ("ternary", "tensorcli eval 'x * x + 1 if x > 0 else -x' x.npy -o out.npy"),
+    ]:
+        for mebibytes in (16, 64, 128, 256, 512, 1024):
+            without = {"no loops": f"{command} --memory 254M"}
+            yield job(options.scale * mebibytes / 1024, f"{name}, {mebibytes} MiB", command, without)
 
 
 def recipes(options, stack):
@@ -379,4 +431,6 @@ with LocalCluster(2, threads_per_worker=1, host="127.0.0.1", dashboard_address="
         yield job(scale * options.scale, f"two workers: {name}", f"{command} --scheduler {address}", threads)
 
 
-SUITES = {suite.__name__: suite for suite in (core, recipes, csr, readers, everyday, bounded, process, dask)}
+SUITES = {
+    suite.__name__: suite for suite in (core, odd, cold, sizes, recipes, csr, readers, everyday, bounded, process, dask)
+}

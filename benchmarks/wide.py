@@ -188,6 +188,8 @@ def _job(case):
     if case.command in ANSWERS:
         output = "--json > out.json || [ $? = 1 ]"
     peers = numpy("\n".join([HELPERS, read, compute, write]))
+    if case.command == "sort --top":
+        peers |= numpy("\n".join([read, f"r = np.top_k(x, {fields['k']}, axis={case.axis})[0]", write]), "NumPy top_k")
     if case.dtype == "float16" and case.command in ("sort", "sort --top"):  # NumPy can leave float16 out of order
         peers |= numpy("\n".join([read, "x = x.astype('f4')", compute, "r = r.astype('f2')", write]), "NumPy float32")
     data = f"{case.density:.2%} true" if case.density < 1 else case.kind

@@ -157,7 +157,12 @@ def test_dealing(cli, compiling, monkeypatch, rng):
         x[rng.random(size) < rng.choice([0.001, 0.3])] = value
     np.save("x.npy", x)
     falls, indices = bool(rng.integers(2)), dtype == "int16" or rng.random() < 0.5
-    options = ["--memory", rng.choice(["256K", "300K"]), *["--descending"] * falls, *["--indices", "i.npy"] * indices]
+    options = [
+        "--memory",
+        rng.choice(["256K", "300K", "700K"]),
+        *["--descending"] * falls,
+        *["--indices", "i.npy"] * indices,
+    ]
     with compiling():
         values = cli.result("sort", "x.npy", *options)
     order = x.argsort(stable=True, descending=falls)

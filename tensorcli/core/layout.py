@@ -1,9 +1,13 @@
 """Put a block's elements in row-major order. NumPy's own strided copy is several times slower at it."""
 
+from collections.abc import Sequence
+from math import prod
+
 import numpy as np
 
 from tensorcli.core import transposes
 from tensorcli.core.arrays import Array, Namespace
+from tensorcli.core.dtypes import DType
 from tensorcli.core.transposes import CACHE_LINE_BYTES
 
 STRIP_ELEMENTS = 1 << 14  # a smaller copy is not worth a call of its own
@@ -17,6 +21,12 @@ FEW_COLUMNS = 4
 def as_bytes(block: Array) -> memoryview:
     """A block's elements in row-major order; not a copy if they already lie that way."""
     return memoryview(row_major(np, block).reshape(-1).view(np.uint8))
+
+
+def aligned(shape: Sequence[int], dtype: DType) -> Array:
+    """An empty array that starts at a cache line, so that no vector that is stored in it spans two."""
+    room = np.empty(prod(shape) * dtype.itemsize + CACHE_LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % CACHE_LINE_BYTES)
 
 
 def row_major(xp: Namespace, block: Array) -> Array:

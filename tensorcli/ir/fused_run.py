@@ -14,6 +14,7 @@ from tensorcli.core import dtypes
 from tensorcli.core.arrays import Array, Namespace
 from tensorcli.core.device import CPU
 from tensorcli.core.dtypes import BOOL, INT64
+from tensorcli.core.layout import aligned
 from tensorcli.core.loops import Loop
 from tensorcli.core.loops.code import Code, Pointer, Span, Variable
 from tensorcli.core.loops.numbers import Number, apply, where
@@ -242,7 +243,7 @@ def _start(node: Reduce) -> Any:
 
 def _blank(node: Node, shape: Shape, order: list[int]) -> Array:
     lengths = replaced(shape, node.axes, 1) if isinstance(node, Reduce) else shape
-    blank = np.empty([lengths[axis] for axis in order], node.dtype)
+    blank = aligned([lengths[axis] for axis in order], node.dtype)
     if isinstance(node, Reduce):
         blank[...] = _start(node)
     return blank.transpose([order.index(axis) for axis in range(len(order))])

@@ -15,7 +15,7 @@ import numpy as np
 
 from tensorcli.core.arrays import Array, Namespace
 from tensorcli.core.dtypes import INT64, DType
-from tensorcli.core.layout import row_major
+from tensorcli.core.layout import aligned, row_major
 from tensorcli.core.loops import Loop
 from tensorcli.kernels.keys import from_keys, order_keys, signed
 
@@ -62,8 +62,7 @@ def sorted_rows(rows: Array, descending: bool = False, values: bool = True, orde
     tile = max(lanes, 1 << LEVELS, 1 << ((width - 1) // lanes // MOST_TILES).bit_length())
     vectors = -(-width // (tile * lanes)) * tile
     tile = vectors & -vectors
-    steps, room = _steps(vectors, tile, lanes), np.empty((2 * vectors + 2) * lanes, key)
-    room = room[-room.ctypes.data % (lanes * key.itemsize) // key.itemsize :]
+    steps, room = _steps(vectors, tile, lanes), aligned([(2 * vectors + 1) * lanes], key)
     results = [np.empty((count * wanted, width), dtype) for wanted, dtype in ((values, rows.dtype), (order, INT64))]
     shape = count, width, tile, vectors, position_bits
     _sort_rows(

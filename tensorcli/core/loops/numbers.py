@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tensorcli.core import dtypes
-from tensorcli.core.dtypes import BOOL, FLOAT32, DType
+from tensorcli.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from tensorcli.core.loops.text import Text, Untraceable, type_of
 
 type Operand = Number | int | float | np.generic
@@ -86,6 +86,8 @@ class Number:
         if own.kind == "f":
             converted = self._converted("fptosi" if dtype.kind == "i" else "fptoui", dtype)
             return converted.made(f"freeze {converted}")
+        if (own, dtype) == (INT64, FLOAT64):  # few processors do it for a vector; these halves are exact
+            return (self >> 32).astype(np.int32).astype(dtype) * 2.0**32 + self.astype(np.uint32).astype(dtype)
         if dtype.kind == "f":
             return self._converted(f"{sign}itofp", dtype)
         widening = "sext" if sign == "s" else "zext"

@@ -20,8 +20,7 @@ from tensorcli.core.device import CPU
 from tensorcli.core.dtypes import INT64, index_for
 from tensorcli.core.layout import row_major
 from tensorcli.core.loops import Loop
-from tensorcli.core.regions import Region
-from tensorcli.core.tensor import Tensor
+from tensorcli.core.regions import Region, as_slice
 from tensorcli.core.transposes import CACHE_LINE_BYTES
 from tensorcli.core.workspace import Workspace
 from tensorcli.ir import graph
@@ -147,12 +146,13 @@ def _deal_runs(
     for (region,), (block,) in blocks:
         for start in range(0, len(block), run):
             values, places = row_major(np, block[start : start + run]), region[start : start + run]
-            dealt = [np.empty(len(values), store.dtype) for store in stores]
+            dealt = [it.array[as_slice(places)] if it.in_memory else np.empty(len(places), it.dtype) for it in stores]
             edges, owners = np.zeros(buckets.number + 2, np.int32), np.empty(len(values), np.uint32)
             figures = len(values), places.start, len(edges), buckets.least, buckets.greatest, buckets.shift
             _deal(values, buckets.of_bins, owners, edges, *figures, *dealt, descending=descending)
             for store, part in zip(stores, dealt, strict=True):
-                store.write((places,), part)
+                if not store.in_memory:
+                    store.write((places,), part)
             pieces = ((dealt[0][edges[number] : edges[number + 1]], key) for number, key in buckets.uniform.items())
             found.append(
                 edges[:-1] if all((order_keys(np, it, descending) == key).all() for it, key in pieces) else None
@@ -198,10 +198,10 @@ def _deal(
 
 
 class _InBuckets(merge.ByRanks):
-    def __init__(self, stores: Sequence[Tensor], table: Array, buckets: Buckets, run: int, descending: bool) -> None:
+    def __init__(self, stores: Sequence[Temporary], table: Array, buckets: Buckets, run: int, descending: bool) -> None:
         """`table` has a row for each run, with where each bucket's piece of it starts."""
         super().__init__(stores, stores[0].size, run, descending)
-        self._table, self._edges, self._uniform = table, table.sum(0), buckets.uniform
+        self._stores, self._table, self._edges, self._uniform = stores, table, table.sum(0), buckets.uniform
 
     def _ranks(self, lane: Region, group: range, first: int, stop: int) -> list[Array]:
         low, high = (np.searchsorted(self._edges, [first, stop - 1], side="right") - 1).tolist()
@@ -210,9 +210,8 @@ class _InBuckets(merge.ByRanks):
             cuts[:, 0] = self._cut(low, first)
         if high in self._uniform:
             cuts[:, -1] = self._cut(high, stop)
-        ends = cuts[:, [0, -1]] + np.arange(len(cuts))[:, None] * self.step
-        pieces, lengths = [range(*pair) for pair in ends.tolist()], np.diff(cuts)
-        keys, *payload = blocks = [_by_buckets(tensor.read_pieces((), pieces), lengths) for tensor in self.tensors]
+        places = cuts + np.arange(len(cuts))[:, None] * self.step
+        keys, *payload = blocks = [_by_buckets(store, places) for store in self._stores]
         edges = cuts.sum(0)
         for number, (start, end) in enumerate(pairwise((edges - edges[0]).tolist()), low):
             if number not in self._uniform and end - start > 1:
@@ -230,10 +229,15 @@ class _InBuckets(merge.ByRanks):
         return starts + np.clip(rank - self._edges[bucket] - (np.cumsum(lengths) - lengths), 0, lengths)
 
 
-def _by_buckets(by_runs: Array, lengths: Array) -> Array:
-    """Pieces that lie run by run, put bucket by bucket. `lengths` has a row for each run."""
-    starts = (np.cumsum(lengths) - lengths.reshape(-1)).reshape(lengths.shape)
-    _join(by_runs, joined := np.empty_like(by_runs), starts.T.copy(), lengths.T.copy(), lengths.size)
+def _by_buckets(store: Temporary, places: Array) -> Array:
+    """The pieces between `places`, which has a row for each run, joined bucket by bucket."""
+    lengths = np.diff(places)
+    if store.in_memory:
+        source, starts = store.array, places[:, :-1]
+    else:
+        source = store.read_pieces((), [range(*ends) for ends in places[:, [0, -1]].tolist()])
+        starts = np.cumsum(lengths).reshape(lengths.shape) - lengths
+    _join(source, joined := np.empty(lengths.sum(), store.dtype), starts.T.copy(), lengths.T.copy(), lengths.size)
     return joined
 
 
