@@ -100,3 +100,22 @@ sys.addaudithook(lambda event, args: event == "import" and args[0] == "click" an
 from tensorcli.__main__ import main; main()"""
     done = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True)
     assert (done.returncode, done.stderr) == (-signal.SIGINT, b"")
+
+
+def test_a_file_that_is_on_disk_only_is_fetched_from_the_start(cli, monkeypatch, rng):
+    fetched, fetch = [], system.fetch
+    monkeypatch.setattr(system, "is_on_disk_only", lambda *place: True)
+    monkeypatch.setattr(system, "fetch", lambda fd, *place: fetched.append(place) or fetch(fd, *place))
+    np.save("x.npy", x := rng.random((9000, 1000), "f4"))
+    cli("info", "x.npy")
+    cli("argmax", "x.npy", "--explain")
+    assert not fetched
+    assert_same(cli.result("argmax", "x.npy", "--axis", 1), x.argmax(1))
+    assert sum(size for offset, size in fetched if offset % 4096) >= 0.9 * x.nbytes
+
+
+def test_fetching_past_the_end_of_a_file_is_harmless(cli):
+    Path("short").write_bytes(b"12")
+    with open("short", "rb") as file:
+        system.fetch(file.fileno(), 1, 8 << 20)
+        assert file.read() == b"12"

@@ -21,10 +21,11 @@ ESCAPE = "\0"
 class Command(click.Command):
     """What it does is in `tensorcli.api.commands`, under the same name."""
 
-    def __init__(self, name: str, help: str, *own: click.Parameter, writes: bool = True) -> None:
+    def __init__(self, name: str, help: str, *own: click.Parameter, writes: bool = True, skims: bool = False) -> None:
+        """One that `skims` usually reads little of its inputs."""
         self._sections = {"Options": own, "Writing": WRITING * writes, "Reading": READING, "Running": RUNNING}
         super().__init__(name, params=[p for section in self._sections.values() for p in section], help=help)
-        self._own = own
+        self._own, self._skims = own, skims
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Let a program such as -x*2 and an address such as -[:5] stand as arguments."""
@@ -55,9 +56,12 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> int | None:
         instructions.choose(ctx.params.get("program") or ctx.params.get("expression") or "")
-        from tensorcli.api.run import run
-        from tensorcli.cli.render.terminal import Terminal, render
-        from tensorcli.core import passes, system
+        from tensorcli.cli.head_start import fetching
+
+        with fetching(() if self._skims or ctx.params.get("explain") else self._arguments(ctx)):
+            from tensorcli.api.run import run
+            from tensorcli.cli.render.terminal import Terminal, render
+            from tensorcli.core import passes, system
 
         given = {name: _unescaped(value) for name, value in ctx.params.items()}
         own = {param: given.pop(str(param.name)) for param in self._own}
@@ -74,6 +78,10 @@ class Command(click.Command):
         except UsageError as error:
             raise click.UsageError(str(error), ctx) from None
         return outcome.status
+
+    def _arguments(self, ctx: click.Context) -> list[str]:
+        given = (ctx.params[str(param.name)] for param in self._own if isinstance(param, click.Argument))
+        return [text for value in given for text in (value if isinstance(value, tuple) else [value]) if text]
 
 
 def _hush_libraries(settings: Settings) -> None:

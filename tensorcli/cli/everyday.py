@@ -17,6 +17,7 @@ info = Command(
     inputs("FILE...", required=True),
     flag("--stats", help="Read the values too: range, mean, deviation, zeros, NaN, Inf and a histogram."),
     writes=False,
+    skims=True,
 )
 
 show = Command(
@@ -28,6 +29,7 @@ show = Command(
     """,
     *subject(),
     writes=False,
+    skims=True,
 )
 
 plot = Command(

@@ -14,6 +14,8 @@ from tensorcli.core import system
 from tensorcli.core.errors import Located, about, size_text
 
 COPY_BYTES = 1 << 20
+# A shorter read may be of a few rows, and a longer one would be resident twice while it is fetched.
+FETCHED_BYTES = range(1 << 19, 1 << 24)
 
 
 class OnlyHere(Exception):
@@ -73,6 +75,8 @@ class File(Bytes):
         return os.fstat(self.fd).st_size
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
+        if len(buffer) in FETCHED_BYTES and system.is_on_disk_only(self.fd, offset, len(buffer)):
+            system.fetch(self.fd, offset, len(buffer))
         try:
             while buffer:
                 if not (count := os.preadv(self.fd, [buffer], offset)):

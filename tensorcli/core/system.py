@@ -12,6 +12,8 @@ from typing import Any
 
 ACCESS_LIST = "system.posix_acl_access"
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+PROT_READ, MAP_SHARED, MADV_SEQUENTIAL, MADV_HUGEPAGE, MADV_POPULATE_READ, CACHESTAT = 1, 1, 2, 14, 22, 451
+PAGE_BYTES = resource.getpagesize()
 MACOS_OPEN_FILES = 10240  # its hard limit reads as infinite, and asking for that fails
 IS_LINUX = sys.platform == "linux"
 
@@ -66,6 +68,30 @@ def copy_in_kernel(source: int, start: int, target: int, offset: int, size: int)
     with suppress(OSError, AttributeError):
         return os.copy_file_range(source, target, min(size, 1 << 28), start, offset)
     return 0
+
+
+def is_on_disk_only(fd: int, offset: int, size: int) -> bool:
+    """Whether most of these bytes are known not to be in the page cache. Linux tells from 6.5 on."""
+    import ctypes
+
+    asked, pages = (ctypes.c_uint64 * 2)(offset, size), (ctypes.c_uint64 * 5)()
+    return IS_LINUX and not _libc().syscall(CACHESTAT, fd, asked, pages, 0) and 2 * pages[0] * PAGE_BYTES < size
+
+
+def fetch(fd: int, offset: int, size: int) -> None:
+    """Bring bytes into the page cache in huge pages, which can take half the time that `read` does.
+
+    The map is never touched, so a file that shrinks raises no SIGBUS. Any failure is left for the read to find.
+    """
+    import ctypes
+
+    libc, length = _libc(), ctypes.c_size_t(size + offset % PAGE_BYTES)
+    libc.mmap.restype = ctypes.c_ssize_t
+    address = libc.mmap(None, length, PROT_READ, MAP_SHARED, fd, ctypes.c_int64(offset - offset % PAGE_BYTES))
+    if address != -1:
+        for advice in (MADV_HUGEPAGE, MADV_SEQUENTIAL, MADV_POPULATE_READ):
+            libc.madvise(ctypes.c_void_p(address), length, advice)
+        libc.munmap(ctypes.c_void_p(address), length)
 
 
 def copy_access_list(source: int, target: int) -> None:
