@@ -1,15 +1,19 @@
 """The entries of some rows of a sparse tensor, as arrays."""
 
 from math import prod
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tensorcli.core import dtypes
 from tensorcli.core.arrays import Array
-from tensorcli.core.dtypes import BOOL, INT64
+from tensorcli.core.dtypes import BOOL, INT64, index_for
 from tensorcli.core.errors import Error
+from tensorcli.core.loops import Loop
 from tensorcli.core.regions import Region, Shape
+
+if TYPE_CHECKING:
+    from tensorcli.core.loops import Code, Number, Pointer
 
 # Up to this many entries a row, a running count is cheaper than a search for each row.
 NARROW_ROW = 16
@@ -40,12 +44,30 @@ class Entries(NamedTuple):
     def filtered(self, keep: Array) -> Entries:
         if keep.all():
             return self
+        if self.values.itemsize <= 8 and _filter.pays(2 * len(keep)):
+            return self._filtered_in_a_loop(keep)
         if np.count_nonzero(keep) > 0.85 * len(keep):  # a mask copies its long runs whole
             cols, values = self.cols[keep], self.values[keep]
             return Entries(self.rows, self.pointers - count_before(~keep, self.pointers), cols, values)
         kept = np.flatnonzero(keep)
         cols, values = self.cols.take(kept, mode="wrap"), self.values.take(kept, mode="wrap")
         return Entries(self.rows, count_before(keep, self.pointers, kept), cols, values)
+
+    def _filtered_in_a_loop(self, keep: Array) -> Entries:
+        count = np.count_nonzero(keep)
+        old = [np.ascontiguousarray(it) for it in (self.pointers, self.cols, self.values)]
+        new = [
+            np.empty(size, it.dtype) for size, it in zip((len(self.pointers), count + 1, count + 1), old, strict=True)
+        ]
+        _filter(
+            np.ascontiguousarray(keep),
+            len(keep),
+            len(self.pointers),
+            np.empty(len(keep) + 1, index_for(len(keep))),
+            *old,
+            *new,
+        )
+        return Entries(self.rows, new[0], new[1][:count], new[2][:count])
 
     def between(self, start: int, stop: int) -> Entries:
         """The rows from `start` up to `stop`, numbered from there."""
@@ -124,3 +146,17 @@ def _sums(values: Array, starts: Array) -> Array:
     if lost.any():
         raise Error(f"duplicate entries add up to {estimates[lost][0]:g}, which {values.dtype} cannot hold")
     return sums
+
+
+@Loop
+def _filter(code: Code, keep: Pointer, count: Number, pointer_count: Number, before: Pointer, *arrays: Pointer) -> None:
+    """Each entry is copied to the next free place, which moves on only if it is kept. So nothing branches."""
+    pointers, cols, values, new_pointers, new_cols, new_values = arrays
+    filled = code.variable(0)
+    for span in code.batches(count, 4):
+        for lane, (is_kept, col, value) in enumerate(zip(*(it.each(span) for it in (keep, cols, values)), strict=True)):
+            before[span.start + lane], new_cols[filled.value], new_values[filled.value] = filled.value, col, value
+            filled.value += is_kept
+    before[count] = filled.value
+    for row in code.range(pointer_count):
+        new_pointers[row] = before[pointers[row]]
