@@ -75,6 +75,7 @@ class Row(NamedTuple):
     peak_bytes: dict[str, int]
     wrong: list[str]  # the peers whose answers differ from ours
     shares: dict[str, float]  # of our seconds, by kind of work
+    serial: dict[str, float]  # of the work beyond the start, what more threads would not speed up
 
     @property
     def rivals(self):
@@ -136,14 +137,21 @@ class Bench:
                     measure(name)
                     shutil.rmtree(self.runs)
         seconds = {name: median(own) for name, own in times.items()}
-        return Row(job, seconds, peaks, wrong, self._shares(job, inputs, seconds[OURS]) if self.profile else {})
+        shares = self._shares(job, inputs, seconds[OURS]) if self.profile else {}
+        can_rerun = self.profile and job.command.startswith("tensorcli") and not re.search("[>|&]|--each", job.command)
+        return Row(job, seconds, peaks, wrong, shares, self._logged("serial", job, inputs)[0] if can_rerun else {})
+
+    def _logged(self, script, job, inputs):
+        """What a script that stands in for tensorcli logs, for each time that the job calls it."""
+        folder = self._fresh_folder(OURS, inputs)
+        self._time(f'tensorcli() {{ python {shlex.quote(str(HERE / script))}.py "$@"; }}; {job.command}', folder)
+        lines = (folder / f"{script}.jsonl").read_text().splitlines()
+        shutil.rmtree(self.runs)
+        return [*map(json.loads, lines)]
 
     def _shares(self, job, inputs, seconds):
         """Starting takes as long on any number of threads. The rest is divided as it is on one."""
-        folder = self._fresh_folder(OURS, inputs)
-        self._time(f'tensorcli() {{ python {shlex.quote(str(HERE / "shares.py"))} "$@"; }}; {job.command}', folder)
-        runs = [Counter(json.loads(line)) for line in (folder / "shares.jsonl").read_text().splitlines()]
-        shutil.rmtree(self.runs)
+        runs = [*map(Counter, self._logged("shares", job, inputs))]
         start, work = min(1, *(run.pop("start") / seconds for run in runs)), sum(runs, Counter())
         return {"start": start} | {name: (1 - start) * own / work.total() for name, own in work.most_common()}
 

@@ -22,11 +22,12 @@ def machine():
 
 
 def heading(suite, profiled):
+    more = " Share of the time, % | Serial, % |" * profiled
     return f"""
 ### {suite}
 
-| Job | tensorcli, s | Fastest peer, s | Ratio | Floor, s | Peak MB | Peer's MB |{" Share of the time, % |" * profiled}
-|---|--:|--:|--:|--:|--:|--:|{"---|" * profiled}"""
+| Job | tensorcli, s | Fastest peer, s | Ratio | Floor, s | Peak MB | Peer's MB |{more}
+|---|--:|--:|--:|--:|--:|--:|{"---|---|" * profiled}"""
 
 
 def line(row, rows):
@@ -42,6 +43,7 @@ def line(row, rows):
     ]
     if row.shares:
         cells.append(", ".join(f"{work} {100 * share:.0f}" for work, share in row.shares.items() if share >= 0.03))
+        cells.append(", ".join(f"{kind} {100 * share:.0f}" for kind, share in row.serial.items()))
     return f"| {' | '.join(cells)} |"
 
 
@@ -49,4 +51,9 @@ def footer(rows):
     ratios = [row.ratio for row in rows if row.agrees]
     if not ratios:
         return ""
-    return f"\nGeometric mean {geometric_mean(ratios):.2f}; least {min(ratios):.2f}."
+    bound = geometric_mean(row.seconds[row.fastest_peer] / row.seconds[FLOOR] for row in rows if row.agrees)
+    met = sum(row.ratio >= 2 or row.seconds[OURS] <= 1.25 * row.seconds[FLOOR] for row in rows if row.agrees)
+    return (
+        f"\nGeometric mean {geometric_mean(ratios):.2f}; least {min(ratios):.2f}; at the floor, {bound:.2f}. "
+        f"{met} of {len(rows)} take half the peer's time, or at most 1.25 times the floor."
+    )

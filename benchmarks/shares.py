@@ -19,7 +19,8 @@ WORK = {
     "files": r"posix\.|readinto|read_direct_chunk|write_direct_chunk|files\.py|outlet\.py",
     "gzip": r"isal_zlib|codec\.py",
     "sort": r"method '(sort|argsort|partition)' of 'numpy",
-    "transposes": r"layout\.py",
+    "imports": r"llvmlite|loops/(native|numbers|code|text)|importlib",
+    "loops": r"loops/__init__",
     "rest": "",
 }
 

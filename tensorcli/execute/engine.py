@@ -33,7 +33,7 @@ class Engine(ExitStack):
         self._started, place = time.perf_counter(), CPU
         threads = threads or machine.usable_cpus()
         memory = memory or max(LEAST_DEFAULT_BUDGET, machine.available_memory() // 2)
-        # `auto` means the CPU until runs on real GPUs show where one is both right and faster.
+        # `auto` means the CPU: as measured, no job repays starting CuPy and the transfers.
         if device == "cuda":
             from tensorcli.execute.cuda import Cuda
 
