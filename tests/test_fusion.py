@@ -127,3 +127,13 @@ def test_missing_cells_are_part_of_the_loop(cli, compiling, rng):
         result = cli.result("eval", "sum(x * 2 + 1, axis=0)", "x.csv")
     assert ("_trace", 0) in used
     np.testing.assert_array_equal(result, np.where(x, x * 2 + 1, 0).sum(0))
+
+
+def test_a_sum_over_what_is_broadcast_keeps_its_order(compiling, rng):
+    program, arrays = (
+        "sum(a * 2 + broadcast_to(b, (40, 64)), axis=0)",
+        {"a": rng.random((40, 64)), "b": rng.random(64, "f4")},
+    )
+    expected = outcome(program, **arrays)
+    with compiling():
+        assert outcome(program, **arrays) == expected

@@ -223,3 +223,15 @@ def test_numpy_and_python_take_an_array_as_one_of_theirs(rng):
     for change in (lambda: np.copyto(lazy, 0), lambda: np.add.at(lazy, 0, 1), lambda: np.add(x, 1, out=lazy)):
         with pytest.raises((ValueError, tc.Error), match=r"read-only|cannot be changed"):
             change()
+
+
+def test_any_byte_but_zero_is_true():
+    x = np.arange(4, dtype="u1").view(bool)
+    assert np.asarray(tc.evaluate("uint8(x) * 2 + 1", x=x)).tolist() == [1, 3, 3, 3]
+
+
+def test_a_dtype_of_ml_dtypes_that_is_not_offered_is_refused():
+    import ml_dtypes
+
+    with pytest.raises(tc.Error, match="int4, which tensorcli does not compute on"):
+        tc.asarray(np.zeros(3, ml_dtypes.int4))

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from support import REALS, assert_same
-from test_fusion import awkward
+from test_fusion import awkward, outcome
 from test_lazy_imports import loaded_by
 
 import tensorcli
-from tensorcli.core import loops
+from tensorcli.core import dtypes, loops
 from tensorcli.core.budget import Budget
 from tensorcli.core.layout import row_major
 
@@ -184,3 +184,28 @@ def test_dealing_gives_way_where_its_buckets_would_not_do(cli, compiling, monkey
     with compiling() as used:
         assert_same_bits(cli.result("sort", "x.npy", "--memory", "400K"), np.sort(x))
     assert [None, *(name for name, _ in used if name in ("_deal", "_join"))][-1] == last
+
+
+EVERY_KIND = [
+    *("x * x + 1", "x[x != x[0, 0]]", "csr_unpack(csr_pack(x))", "csr_unpack(csr_pack(x)[::2, 5:100])", "argwhere(x)"),
+    *("sort(x)", "argsort(x, axis=0)", "argmax(x, axis=0)", "argmin(x, axis=1)", "x.T", "sum(x, axis=0)"),
+]
+
+
+@pytest.mark.parametrize("name", [*dtypes.NUMPY_NAMES, *dtypes.ML_NAMES])
+def test_no_dtype_gets_a_loop_that_cannot_take_it(cli, compiling, rng, name):
+    x = (rng.integers(1, 5, (70, 300)) * (rng.random((70, 300)) < 0.3)).astype("f4").astype(dtypes.named(name))
+    for program in EVERY_KIND:
+        expected = outcome(program, x=x)
+        with compiling():
+            assert outcome(program, x=x) == expected, program
+
+
+def test_a_sparse_file_of_complex_numbers_is_cropped(cli, compiling, rng):
+    from scipy import sparse
+
+    sparse.save_npz("x.npz", x := sparse.random_array((70, 300), density=0.3, format="csr", dtype="c8", rng=rng))
+    with compiling() as used:
+        cli("csr-resize", "x.npz", "--shape", "60,100", "-o", "y.npz")
+    assert_same(sparse.load_npz("y.npz").toarray(), x.toarray()[:60, :100])
+    assert "_filter" in names(used)

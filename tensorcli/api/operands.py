@@ -9,7 +9,7 @@ import numpy as np
 from tensorcli.core import dtypes
 from tensorcli.core.arrays import Array
 from tensorcli.core.errors import Error, about
-from tensorcli.core.regions import checked_shape
+from tensorcli.core.regions import Region, checked_shape
 from tensorcli.core.sparse import Csr, Member
 from tensorcli.core.tensor import InMemory
 from tensorcli.ir import graph
@@ -49,15 +49,20 @@ def from_array(array: Any) -> Value:
     return value
 
 
+class _Given(InMemory):
+    def read(self, region: Region) -> Array:
+        return dtypes.with_plain_truths(super().read(region))
+
+
 def _node(array: Array) -> Node:
-    return Source(InMemory(array)) if array.ndim else graph.constant(array, array.dtype)
+    return Source(_Given(array)) if array.ndim else graph.constant(dtypes.with_plain_truths(array), array.dtype)
 
 
 def _from_scipy(matrix: Any) -> Value:
     if matrix.ndim > 2:
         raise Error(f"a sparse array of SciPy's must have one or two axes, and this has shape {matrix.shape}")
     csr = matrix.tocsr()
-    members = (Member(name, InMemory(getattr(csr, name))) for name in ("indptr", "indices", "data"))
+    members = (Member(name, _Given(getattr(csr, name))) for name in ("indptr", "indices", "data"))
     pointers, cols, values = members
     dtypes.native(values.tensor.dtype)
     return typed(Source(Csr("a sparse array", csr.shape, pointers, cols, values)))

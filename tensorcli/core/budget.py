@@ -27,7 +27,6 @@ class Budget:
         self.chunk_bytes = max(32 * unit, min(memory // 32, 128 * unit))  # the most decoded chunks that a task holds
         self.task_entries = max(1, self.tile_bytes // 16)  # of a sparse tensor
         self.spare_bytes = -1 if shared else max(48 * unit, memory // 16)  # for results kept between passes
-        self.spool_bytes = 0 if shared else memory // 16  # for results of unknown length
         self.large_bytes = -1 if shared else memory // 4  # for the steps that are far slower through scratch
 
     def allows(self, nbytes: float) -> bool:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorcli.core.arrays import Array
 from tensorcli.core.errors import Error, UnknownName, suggestion
 
 type DType = np.dtype[Any]
@@ -93,6 +94,8 @@ def index_for(greatest: int) -> DType:
 def native(stored: DType) -> DType:
     """The dtype in which elements stored as `stored` are handled. Refuses all but numbers."""
     if is_ml(stored):
+        if stored.name not in ML_NAMES:
+            raise NoTensor(f"holds {stored.name}, which tensorcli does not compute on")
         return stored
     if stored.name in NUMPY_NAMES:
         return np.dtype(stored.name)
@@ -106,3 +109,9 @@ def native(stored: DType) -> DType:
         "V": "records" if stored.names else "raw bytes",
     }.get(stored.kind, "long doubles, whose layout depends on the machine")
     raise (NotNumeric if stored.kind in "SUTO" else NoTensor)(f"holds {holds}, not numbers that tensorcli reads")
+
+
+def with_plain_truths(block: Array) -> Array:
+    """Some writers spell true as a byte other than 1, and kernels compute on the bytes."""
+    is_odd = block.dtype == BOOL and block.view(np.uint8).max(initial=0) > 1
+    return np.not_equal(block.view(np.uint8), 0, out=np.empty_like(block)) if is_odd else block

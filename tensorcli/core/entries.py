@@ -55,7 +55,8 @@ class Entries(NamedTuple):
 
     def _filtered_in_a_loop(self, keep: Array) -> Entries:
         count = np.count_nonzero(keep)
-        old = [np.ascontiguousarray(it) for it in (self.pointers, self.cols, self.values)]
+        bits = self.values.view(f"u{self.values.itemsize}")
+        old = [np.ascontiguousarray(it) for it in (self.pointers, self.cols, bits)]
         new = [
             np.empty(size, it.dtype) for size, it in zip((len(self.pointers), count + 1, count + 1), old, strict=True)
         ]
@@ -67,7 +68,7 @@ class Entries(NamedTuple):
             *old,
             *new,
         )
-        return Entries(self.rows, new[0], new[1][:count], new[2][:count])
+        return Entries(self.rows, new[0], new[1][:count], new[2][:count].view(self.values.dtype))
 
     def between(self, start: int, stop: int) -> Entries:
         """The rows from `start` up to `stop`, numbered from there."""

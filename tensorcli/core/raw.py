@@ -61,9 +61,7 @@ class Raw(Tensor):
         block = np.empty([len(region[axis]) for axis in self.order], self.stored)
         if block.size:
             self._fill(block, self._start(region), tuple(self.strides[axis] * region[axis].step for axis in self.order))
-        if self.dtype == dtypes.BOOL and block.view(np.uint8).max(initial=0) > 1:  # as some writers spell true
-            np.not_equal(block.view(np.uint8), 0, out=block)
-        block = block.astype(self.dtype, copy=False)
+        block = dtypes.with_plain_truths(block).astype(self.dtype, copy=False)
         return block.transpose([self.order.index(axis) for axis in range(block.ndim)])
 
     def _start(self, region: Region) -> int:

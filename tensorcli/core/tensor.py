@@ -115,7 +115,7 @@ class InMemory(Tensor, Sink):
         self.array[as_index(region)] = row_major(np, block) if block.ndim > 1 else block
 
     def reshaped(self, shape: Shape) -> Tensor:
-        return InMemory(self.array.reshape(shape))
+        return type(self)(self.array.reshape(shape))
 
 
 class Padded(Tensor):

@@ -1,14 +1,21 @@
 """What work may use: a memory budget, scratch space for what exceeds it, and a way to have passes run."""
 
 import os
-from collections.abc import Callable, Sized
-from weakref import WeakSet, finalize
+from collections.abc import Callable
+from weakref import finalize
 
+import numpy as np
+
+from tensorcli.core.arrays import Array
 from tensorcli.core.budget import Budget
+from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import about
 from tensorcli.core.files import File
+from tensorcli.core.layout import as_bytes
 from tensorcli.core.ownership import TEMPORARY_PREFIX, temporary_name
 from tensorcli.core.passes import Run
+from tensorcli.core.raw import Raw
+from tensorcli.core.tensor import InMemory, Tensor
 
 
 class Workspace:
@@ -16,7 +23,6 @@ class Workspace:
         """`run` hands a pass to whatever carries it out."""
         self.budget, self.run, self.scratch_folder = budget, run, scratch
         self._removals: list[Callable[[], object]] = []
-        self.spooled: WeakSet[Sized] = WeakSet()  # what spools hold in memory
 
     def close(self) -> None:
         for remove in self._removals:
@@ -36,3 +42,34 @@ class Workspace:
             file = File(os.fdopen(fd, "r+b", 0), name, path)
             self._removals.append(finalize(file, os.unlink, path))
             return file
+
+
+class Spool:
+    """A 1-D tensor that grows, for results whose length is known only at the end."""
+
+    def __init__(self, workspace: Workspace, dtype: DType) -> None:
+        self.workspace, self.dtype = workspace, dtype
+        self.length = 0
+        self._held = bytearray()
+        self._file: File | None = None
+        self._reserved = 0
+
+    def append(self, piece: Array) -> None:
+        data, offset = as_bytes(piece.astype(self.dtype, copy=False)), self.length * self.dtype.itemsize
+        self.length += piece.size
+        if not self._file and offset + len(data) <= self.workspace.budget.block_bytes:
+            self._held += data
+            return
+        if not self._file:
+            self._file = self.workspace.scratch()
+            self._file.write(self._held, 0)
+        if offset + len(data) > self._reserved:
+            ahead = len(data) + min(offset, self.workspace.budget.chunk_bytes)
+            self._file.reserve(offset, ahead)
+            self._reserved = offset + ahead
+        self._file.write(data, offset)
+
+    def tensor(self) -> Tensor:
+        if self._file:
+            return Raw(self._file, 0, (self.length,), self.dtype)
+        return InMemory(np.frombuffer(self._held, self.dtype))

@@ -18,8 +18,8 @@ from tensorcli.core.errors import Error, counted
 from tensorcli.core.passes import Pass
 from tensorcli.core.regions import Shape, checked_shape
 from tensorcli.core.sparse import Member
-from tensorcli.core.spool import Spool
 from tensorcli.core.tensor import InMemory, Tensor
+from tensorcli.core.workspace import Spool
 from tensorcli.formats.adapters import Transposed
 from tensorcli.formats.base import Reader
 from tensorcli.formats.registry import MATRIX_MARKET_BANNER

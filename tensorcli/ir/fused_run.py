@@ -131,6 +131,8 @@ class FusedRun:
         return self._members.run(CPU, region, dict(zip(self._inputs, blocks, strict=True)))
 
     def _nest_for(self, shape: Shape, *blocks: tuple[Shape, Shape, int]) -> _Nest | None:
+        if any(length > 1 and not step for own, steps, _ in blocks for length, step in zip(own, steps, strict=True)):
+            return None  # NumPy would pass on the layout of a block that is broadcast already
         strides = [_steps(shape, *block) for block in blocks]
         long_axes = [axis for axis, length in enumerate(shape) if length > 1]
         whole = {slot: it for slot, it in zip(self._inputs, strides, strict=True) if all(it[at] for at in long_axes)}

@@ -59,7 +59,7 @@ def _runs(plain: Program, most_arrays: int) -> Iterator[list[int]]:
         return sum(size(index) > 1 and not isinstance(old[index].node, Reduce) for index in touched - dead)
 
     for slot, instruction in old.items():
-        can_join = _is_fusible(instruction) and size(slot) > 1
+        can_join = _is_fusible(instruction)
         is_alike = bool(run) and instruction.window == old[run[0]].window
         if can_join and is_alike and len(run) < LONGEST_RUN and arrays([*run, slot]) <= most_arrays + 1:
             run.append(slot)
@@ -75,7 +75,8 @@ def _runs(plain: Program, most_arrays: int) -> Iterator[list[int]]:
 
 
 def _is_fusible(instruction: Instruction) -> bool:
-    return bool(instruction.inputs) and is_traceable(_node(instruction))
+    has_many = any(len(positions) > 1 for _, positions in instruction.window)
+    return has_many and bool(instruction.inputs) and is_traceable(_node(instruction))
 
 
 def _saving(members: Program, inputs: dict[int, Node]) -> float:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tensorcli.core.arrays import Array, Namespace
-from tensorcli.core.dtypes import INT64, DType
+from tensorcli.core.dtypes import INT64, DType, is_ml
 from tensorcli.core.layout import row_major
 from tensorcli.core.loops import Loop
 from tensorcli.kernels.elementwise import is_nonzero
@@ -33,7 +33,7 @@ def count_true(xp: Namespace, stack: Array) -> Array:
 
 def compacts(xp: Namespace, rows: Array, *columns: Array) -> bool:
     """Whether to call `compacted` on a matrix. What it saves grows with the number of elements that are kept."""
-    is_plain = all(it.dtype.kind in "biuf" or it.dtype.name == "bfloat16" for it in (rows, *columns))
+    is_plain = all(it.dtype.kind != "c" for it in (rows, *columns)) and not (is_ml(rows.dtype) and rows.itemsize == 1)
     if xp is not np or rows.shape[-1] < WORD or not is_plain:
         return False
     sample = is_nonzero(np, rows[:: len(rows) // 4 + 1, :: rows.shape[1] // 251 + 1])

@@ -13,9 +13,8 @@ from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import FLOAT32, INT64, DType
 from tensorcli.core.regions import Grid, Region, Shape, as_index, grown, whole
 from tensorcli.core.sparse import Scattered
-from tensorcli.core.spool import Spool
 from tensorcli.core.tensor import Tensor
-from tensorcli.core.workspace import Workspace
+from tensorcli.core.workspace import Spool, Workspace
 from tensorcli.ir.entries import StoredEntries, flat_entries
 from tensorcli.ir.graph import Node, Source
 from tensorcli.ir.jobs import Blocks, Compute, Job, OnBlocks, OnEntries, SparseOrNot, Work

@@ -12,8 +12,7 @@ from tensorcli.core.entries import Entries
 from tensorcli.core.errors import Error, Misfit
 from tensorcli.core.layout import row_major
 from tensorcli.core.regions import Region, Shape, flat_start
-from tensorcli.core.spool import Spool
-from tensorcli.core.workspace import Workspace
+from tensorcli.core.workspace import Spool, Workspace
 from tensorcli.ir import graph
 from tensorcli.ir.entries import StoredEntries
 from tensorcli.ir.graph import Node, Source
@@ -80,7 +79,7 @@ class Select(Job[list[Node]]):
         for pieces in chain.from_iterable(tasks):
             room = None if self._limit is None else self._limit - spools[0].length
             for spool, piece in zip(spools, pieces, strict=True):
-                spool.append(piece if room is None else piece[:room])
+                spool.append(piece[:room])
             if spools[0].length == self._limit:
                 break
         return [Source(spool.tensor()) for spool in spools]

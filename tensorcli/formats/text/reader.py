@@ -12,8 +12,8 @@ from tensorcli.core.coding import Coded, is_gap
 from tensorcli.core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 from tensorcli.core.errors import Error, counted, listing
 from tensorcli.core.passes import Pass
-from tensorcli.core.spool import Spool
 from tensorcli.core.tensor import Tensor
+from tensorcli.core.workspace import Spool
 from tensorcli.formats import registry
 from tensorcli.formats.adapters import Converted
 from tensorcli.formats.base import Reader

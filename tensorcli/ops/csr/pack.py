@@ -13,8 +13,7 @@ from tensorcli.core.entries import NARROW_ROW, Entries
 from tensorcli.core.layout import row_major
 from tensorcli.core.regions import Region, Shape, flat_start, whole
 from tensorcli.core.sparse import INDEX_STEP, Csr, Member
-from tensorcli.core.spool import Spool
-from tensorcli.core.workspace import Workspace
+from tensorcli.core.workspace import Spool, Workspace
 from tensorcli.ir.entries import StoredEntries
 from tensorcli.ir.graph import Node
 from tensorcli.ir.jobs import Answer, Blocks, Job, OnBlocks, OnEntries, Traversal, Work

@@ -12,8 +12,7 @@ from tensorcli.core.dtypes import INT64, DType
 from tensorcli.core.entries import Entries, segment_starts
 from tensorcli.core.regions import Axes, Shape, replaced
 from tensorcli.core.sparse import Coo
-from tensorcli.core.spool import Spool
-from tensorcli.core.workspace import Workspace
+from tensorcli.core.workspace import Spool, Workspace
 from tensorcli.ir import graph
 from tensorcli.ir.entries import StoredEntries
 from tensorcli.ir.graph import Node, Reduce, Source

@@ -8,8 +8,7 @@ from tensorcli.core.budget import Budget
 from tensorcli.core.dtypes import INT64, index_for
 from tensorcli.core.regions import Region, replaced
 from tensorcli.core.sparse import Coo, Scattered
-from tensorcli.core.spool import Spool
-from tensorcli.core.workspace import Workspace
+from tensorcli.core.workspace import Spool, Workspace
 from tensorcli.ir import graph
 from tensorcli.ir.graph import Node, Source
 from tensorcli.ir.jobs import Blocks, Chore, Directly, Job, Keep, OnBlocks, Work
