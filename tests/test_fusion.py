@@ -25,6 +25,7 @@ UNARY = [
     *(f"{name}(A)" for name in (*TYPES, "relu", "sigmoid")),
     *("-A", "~A", "not A", "A // 7", "A % -3", "A * -1.0", "A > 0.5", "A ** 3"),
 ]
+FORMS = BINARY + UNARY
 FOLDS = ["sum", "nansum", "mean", "max", "min", "nanmax", "nanmin", "any", "all", "count_nonzero"]
 
 
@@ -47,20 +48,18 @@ def awkward(name):
         return np.concatenate([edges("float32" if name == "bfloat16" else name).astype(dtype), odd.view(dtype)])
 
 
-@pytest.mark.parametrize("form", BINARY + UNARY)
-def test_edge_values(compiling, rng, form):
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.seeds(13)
+def test_edge_values(compiling, request, rng, form):
+    """With all its seeds, each form meets each dtype."""
     program = f"y = {form.replace('A', 'a').replace('B', 'b')}; y if k else y[:1, :1]"
-    for name in ["float32", *rng.permutation(TYPES)[: 3 if form in BINARY else None]]:
-        values = awkward(name)
-        a, b = np.resize(values, (len(values), 67)), values[:, None]
-        # One block that fails or is in doubt would take all the others to NumPy with it.
-        for rows in [slice(None), *rng.permutation(len(values))[:4, None]]:
-            arrays = {"a": a[rows], "b": b[rows], "k": np.ones(67, bool)}
-            if not isinstance(rows, slice):
-                arrays["a"] = np.resize(rng.choice(values, 3), (1, 67))
-            expected = outcome(program, **arrays)
-            with compiling():
-                assert outcome(program, **arrays) == expected, (name, arrays)
+    values = awkward(TYPES[(FORMS.index(form) + 5 * request.node.callspec.params["rng"]) % len(TYPES)])
+    # One element that fails or is in doubt takes its whole block to NumPy, so a few are also tried by themselves.
+    for a, b in [(values, values), *((rng.choice(values, 3), rng.choice(values, 1)) for _ in range(3))]:
+        arrays = {"a": np.resize(a, (len(b), 67)), "b": b[:, None], "k": np.ones(67, bool)}
+        expected = outcome(program, **arrays)
+        with compiling():
+            assert outcome(program, **arrays) == expected, (a, b)
 
 
 def drawn(rng, shape, name, order):
