@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from typing import Any
 
@@ -70,18 +70,17 @@ class ClusterRunner:
                 future.release()
 
     def _awaited(self, future: Any) -> Any:
-        """Dask itself would wait for ever for a new worker."""
+        """Dask itself would wait for ever for a new worker. A timeout in mid-fetch would break all later ones."""
         staffed = time.monotonic()
-        while True:
-            try:
-                return future.result(timeout=1)
-            except TimeoutError:
-                if future.done():  # it finished just now, or the task itself timed out
-                    return future.result()
+        while not future.done():
+            with suppress(TimeoutError):
+                future.exception(timeout=1)
+                break
             if self._client.nthreads():
                 staffed = time.monotonic()
             elif time.monotonic() > staffed + DESERTED_SECONDS:
                 raise Error("--scheduler: every worker is gone; see their logs, start new ones and run this again")
+        return future.result()
 
     def _check_versions(self) -> None:
         """Kernels travel as bytecode, which crashes another Python. Asking for versions sends none."""
