@@ -16,6 +16,8 @@ from tensorcli.core.errors import Located, about, size_text
 COPY_BYTES = 1 << 20
 # A shorter read may be of a few rows, and a longer one would be resident twice while it is fetched.
 FETCHED_BYTES = range(1 << 19, 1 << 24)
+# Asking whether bytes are cached takes a tenth as long as reading them, so a yes stands for so many more reads.
+TRUSTED_READS = 15
 
 
 class OnlyHere(Exception):
@@ -65,6 +67,8 @@ class Held(Bytes):
 class File(Bytes):
     """An open file. Positional calls need no lock and, unlike a memory map, cannot raise SIGBUS."""
 
+    _trusted_reads, _was_on_disk = 0, False
+
     def __init__(self, handle: IO[bytes], name: str, path: str | None = None) -> None:
         self.handle, self.fd, self.name = handle, handle.fileno(), name
         self.path = path  # None for a scratch file, which has no name in any folder
@@ -75,8 +79,8 @@ class File(Bytes):
         return os.fstat(self.fd).st_size
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
-        if len(buffer) in FETCHED_BYTES and system.is_on_disk_only(self.fd, offset, len(buffer)):
-            system.fetch(self.fd, offset, len(buffer))
+        if len(buffer) in FETCHED_BYTES:
+            self._fetch(offset, len(buffer))
         try:
             while buffer:
                 if not (count := os.preadv(self.fd, [buffer], offset)):
@@ -84,6 +88,15 @@ class File(Bytes):
                 buffer, offset = buffer[count:], offset + count
         except OSError as error:
             raise Located(f"{self.name}: {error.strerror}") from error
+
+    def _fetch(self, offset: int, size: int) -> None:
+        if self._trusted_reads > 0:
+            self._trusted_reads -= 1
+        elif system.is_on_disk_only(self.fd, offset, size):
+            system.fetch(self.fd, offset, size)
+            self._trusted_reads, self._was_on_disk = 0, True
+        elif not self._was_on_disk:
+            self._trusted_reads = TRUSTED_READS
 
     def write(self, data: bytes | bytearray | memoryview, offset: int) -> None:
         data = memoryview(data)

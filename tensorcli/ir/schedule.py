@@ -69,6 +69,7 @@ class Schedule:
         self._kinds = {(node.dtype, _function_name(node)) for node, _ in slots}
         self._computing = len(folded) + sum(isinstance(node, Map | Call) for node, _ in slots)
         self.computes = bool(self._computing)
+        self._widest = max((window for _, window in slots), key=lambda it: prod(len(axis) for _, axis in it))
         self._fusing, self._fused = Stake(), list["Fused"]()
         live = self.most_live = 0
         for slot, released in self._plain.released.items():
@@ -92,7 +93,7 @@ class Schedule:
 
     def _fastest(self, region: Region) -> Program:
         if not self._fused:
-            elements = max(prod(map(len, place(it.window, region))) for it in self._instructions.values())
+            elements = prod(map(len, place(self._widest, region)))
             if not self._computing or not self._fusing.is_won(MOST_SAVED * self._computing * elements):
                 return self._plain
             from tensorcli.ir.fusion import Fused
