@@ -33,7 +33,7 @@ class Engine(ExitStack):
         self._started, place = time.perf_counter(), CPU
         threads = threads or machine.usable_cpus()
         memory = memory or max(LEAST_DEFAULT_BUDGET, machine.available_memory() // 2)
-        # `auto` means the CPU: as measured, no job repays starting CuPy and the transfers.
+        # `auto` means the CPU: no run on a GPU has yet shown a job that repays it.
         if device == "cuda":
             from tensorcli.execute.cuda import Cuda
 
