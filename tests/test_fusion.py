@@ -1,5 +1,8 @@
 """A fused run gives the very bits, and the very errors, of the instructions that it stands for."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from support import REALS
@@ -115,7 +118,7 @@ def test_a_run_with_its_checks_and_its_reduction_is_one_loop(compiling, rng, pro
     x = drawn(rng, (50, 70), "uint8", (0, 1)).astype(dtypes.named(dtype))
     with compiling() as used:
         outcome(program, x=x)
-    assert used == [("_trace", 0)]
+    assert used == [("trace", 0)]
 
 
 def test_missing_cells_are_part_of_the_loop(cli, compiling, rng):
@@ -124,7 +127,7 @@ def test_missing_cells_are_part_of_the_loop(cli, compiling, rng):
         file.writelines(",".join(str(cell or "") for cell in row) + "\n" for row in x)
     with compiling() as used:
         result = cli.result("eval", "sum(x * 2 + 1, axis=0)", "x.csv")
-    assert ("_trace", 0) in used
+    assert ("trace", 0) in used
     np.testing.assert_array_equal(result, np.where(x, x * 2 + 1, 0).sum(0))
 
 
@@ -136,3 +139,13 @@ def test_a_sum_over_what_is_broadcast_keeps_its_order(compiling, rng):
     expected = outcome(program, **arrays)
     with compiling():
         assert outcome(program, **arrays) == expected
+
+
+def test_a_fused_run_keeps_nothing_alive(compiling, request):
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    alive = weakref.ref(x := np.ones((50, 70)))
+    with compiling() as used:
+        outcome("x * x + 1", x=x)
+    del x
+    assert used and alive() is None

@@ -21,12 +21,12 @@ from tensorcli.core.loops.numbers import Number, apply, where
 from tensorcli.core.loops.text import Untraceable
 from tensorcli.core.regions import Region, Shape, replaced, shape_of
 from tensorcli.ir.graph import Constant, Map, Node, Reduce
+from tensorcli.ir.nest import DEPTH, Layout, common_order, loop_table
 from tensorcli.ir.program import Program, place
 from tensorcli.ir.reducer import SHORT_AXIS
 from tensorcli.kernels import elementwise
 from tensorcli.kernels.keys import is_nan
 
-DEPTH = 3  # of the nested loops
 EXTREMES = ("maximum", "minimum", "fmax", "fmin")
 
 
@@ -100,73 +100,59 @@ def _any_of(masks: Sequence[Number]) -> Number:
 
 
 class _Nest(NamedTuple):
-    """How the loops go through blocks of some shapes and strides."""
-
     order: list[int]  # of the axes, from the slowest
-    table: Array  # each loop's length, then each array's stride in it, in elements
+    table: Array
     moves: tuple[bool, ...]  # whether each array does in the innermost loop
 
 
 class FusedRun:
     def __init__(self, members: Program, inputs: Mapping[int, Node]) -> None:
         self._members, self._inputs, self._is_doubted = members, inputs, False
-        self._nodes = {slot: it.node for slot, it in members.instructions.items() if it.node}
-        self._results = [self._nodes[slot] for slot in members.results]
-        self._window = next(iter(members.instructions.values())).window
-        widest = max(node.dtype.itemsize for node in (*inputs.values(), *self._nodes.values()) if not _counts(node))
-        self._lanes = min(32, 64 // widest)
-        self._loop, self._nest = Loop(self._trace), lru_cache(16)(self._nest_for)
+        # Nothing refers back to this, so that its nodes' files and temporaries go as soon as the pass does.
+        self._run = run = _Run(members, inputs)
+        self._loop, self._nest = Loop(run.trace), lru_cache(16)(run.nest_for)
 
     def __call__(self, xp: Namespace, *blocks: Array, region: Region) -> list[Any]:
-        shape = shape_of(place(self._window, region))
-        if not self._is_doubted and (
-            nest := self._nest(shape, *((it.shape, it.strides, it.itemsize) for it in blocks))
-        ):
-            results = [_blank(node, shape, nest.order) for node in self._results]
+        shape, nodes = shape_of(place(self._run.window, region)), self._run.results
+        if not self._is_doubted and (nest := self._nest(shape, *map(Layout.of, blocks))):
+            results = [_blank(node, shape, nest.order) for node in nodes]
             if not self._loop(nest.table, *map(np.asarray, blocks), *results, moves=nest.moves):
-                return [
-                    (it,) if isinstance(node, Reduce) else it for node, it in zip(self._results, results, strict=True)
-                ]
+                return [(it,) if isinstance(node, Reduce) else it for node, it in zip(nodes, results, strict=True)]
             self._is_doubted = True  # the next blocks are likely to be the same
         return self._members.run(CPU, region, dict(zip(self._inputs, blocks, strict=True)))
 
-    def _nest_for(self, shape: Shape, *blocks: tuple[Shape, Shape, int]) -> _Nest | None:
-        if any(length > 1 and not step for own, steps, _ in blocks for length, step in zip(own, steps, strict=True)):
-            return None  # NumPy would pass on the layout of a block that is broadcast already
-        strides = [_steps(shape, *block) for block in blocks]
-        long_axes = [axis for axis, length in enumerate(shape) if length > 1]
-        whole = {slot: it for slot, it in zip(self._inputs, strides, strict=True) if all(it[at] for at in long_axes)}
-        order = sorted(range(len(shape)), key=lambda axis: -next(iter(whole.values()))[axis] if whole else axis)
-        long_axes, in_row_order = [axis for axis in order if axis in long_axes], long_axes
-        if long_axes != in_row_order and not self._follows(whole):
-            return None
-        for own in strides:
-            if (taken := [own[axis] for axis in long_axes if own[axis]]) != sorted(taken, reverse=True) or min(own) < 0:
-                return None
-        blanks = (_blank(node, shape, order) for node in self._results)
-        strides += [_steps(shape, it.shape, it.strides, it.itemsize) for it in blanks]
-        loops: list[list[int]] = []
-        for axis in long_axes:
-            length, *steps = loop = [shape[axis], *(own[axis] for own in strides)]
-            if loops and loops[-1][1:] == [step * length for step in steps]:
-                loop[0] *= loops.pop()[0]
-            loops.append(loop)
-        if not 0 < len(loops) <= DEPTH or loops[-1][0] < max(self._lanes, SHORT_AXIS) or max(loops[-1][1:]) > 1:
-            return None
-        moves = tuple(map(bool, loops[-1][1:]))
-        if any(
-            not it and not dtypes.is_integer(node.dtype)
-            for node, it in zip(self._results, moves[len(blocks) :], strict=True)
-        ):
-            return None
-        return _Nest(order, np.array([[1] * len(loops[0])] * (DEPTH - len(loops)) + loops), moves)
 
-    def _follows(self, whole: Mapping[int, Shape]) -> bool:
+class _Run:
+    def __init__(self, members: Program, inputs: Mapping[int, Node]) -> None:
+        self._members, self._inputs = members, inputs
+        self._nodes = {slot: it.node for slot, it in members.instructions.items() if it.node}
+        self.results = [self._nodes[slot] for slot in members.results]
+        self.window = next(iter(members.instructions.values())).window
+        widest = max(node.dtype.itemsize for node in (*inputs.values(), *self._nodes.values()) if not _counts(node))
+        self._lanes = min(32, 64 // widest)
+
+    def nest_for(self, shape: Shape, *layouts: Layout) -> _Nest | None:
+        """The results must lie as NumPy's would, since that settles the order of a later sum."""
+        order = common_order(shape, layouts)
+        if order is None or any(layout.is_broadcast for layout in layouts):
+            return None
+        long_axes = [axis for axis in order if shape[axis] > 1]
+        whole = {slot for slot, layout in zip(self._inputs, layouts, strict=True) if layout.fills(shape)}
+        if long_axes != sorted(long_axes) and not self._follows(whole):
+            return None
+        table = loop_table(shape, order, [*layouts, *(Layout.of(_blank(it, shape, order)) for it in self.results)])
+        if table is None or table[-1, 0] < max(self._lanes, SHORT_AXIS):
+            return None
+        moves = tuple(map(bool, table[-1, 1:]))
+        folded_along_rows = (node for node, does in zip(self.results, moves[len(layouts) :], strict=True) if not does)
+        return _Nest(order, table, moves) if all(dtypes.is_integer(it.dtype) for it in folded_along_rows) else None
+
+    def _follows(self, whole: set[int]) -> bool:
         """Whether each instruction has a whole block to take its layout from. Without, NumPy's is row-major."""
         members = self._members.instructions
         return all(any(index in whole or index in members for index in it.inputs) for it in members.values())
 
-    def _trace(self, code: Code, table: Pointer, *arrays: Pointer, moves: tuple[bool, ...]) -> None:
+    def trace(self, code: Code, table: Pointer, *arrays: Pointer, moves: tuple[bool, ...]) -> None:
         outer, middle, inner = (
             [table[(1 + len(arrays)) * loop + at] for at in range(1 + len(arrays))] for loop in range(DEPTH)
         )
@@ -190,10 +176,8 @@ class FusedRun:
             if not does and isinstance(node := self._nodes[slot], Reduce)
         }
         for span in code.spans(length, lanes):
-            body, values = (
-                _Body(code),
-                {slot: still[slot] if slot in still else it[span] for slot, it in sources.items()},
-            )
+            body = _Body(code)
+            values = {slot: still[slot] if slot in still else it[span] for slot, it in sources.items()}
             for slot, node in self._nodes.items():
                 args = [values[index] for index in self._members.instructions[slot].inputs]
                 if isinstance(node, Map):
@@ -249,12 +233,3 @@ def _blank(node: Node, shape: Shape, order: list[int]) -> Array:
     if isinstance(node, Reduce):
         blank[...] = _start(node)
     return blank.transpose([order.index(axis) for axis in range(len(order))])
-
-
-def _steps(shape: Shape, own_shape: Shape, strides: Shape, itemsize: int) -> Shape:
-    """A block's strides in elements, when it is broadcast to `shape`. A fraction counts as negative."""
-    own = (
-        0 if length == 1 else -1 if stride % itemsize else stride // itemsize
-        for length, stride in zip(own_shape, strides, strict=True)
-    )
-    return (*[0] * (len(shape) - len(own_shape)), *own)

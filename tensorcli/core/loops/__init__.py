@@ -5,8 +5,9 @@ A loop stands beside a library call that gives the same bits, and takes over onc
     @Loop
     def _add_rows(code: Code, rows: Pointer, keys: Pointer, sums: Pointer, count: Number, *, width: int) -> None:
         for row in code.range(count):
-            for span in code.spans(width, lanes=8):
-                ...
+            source, target = rows + row * width, sums + keys[row] * width
+            for span in code.batches(width, lanes=8):
+                target[span] += source[span]
 
     if _add_rows.pays(nanoseconds=rows.size):
         _add_rows(rows, keys, sums, len(rows), width=rows.shape[1])
@@ -63,7 +64,7 @@ class _Llvm:
                 sys.setswitchinterval(usual)
 
     def _load(self) -> None:
-        # It may find no room under `ulimit -v`, or no leave to make code, and the library calls do as well.
+        # If it finds no room under `ulimit -v`, or may not make code, the library calls go on.
         with suppress(OSError, MemoryError), self.compiler() as native:
             self._is_suited = native.is_suited()
 
@@ -91,7 +92,7 @@ def looking_ahead(tasks: float) -> Iterator[None]:
     try:
         yield
     finally:
-        _outlook.tasks_ahead = before
+        _outlook.tasks_ahead, _outlook.savings = before, {}
 
 
 class Stake:
@@ -129,7 +130,6 @@ class Loop(Stake):
         kinds = tuple((getattr(it, "dtype", None), isinstance(it, np.ndarray)) for it in arguments)
         if not (function := self._compiled.get(key := (kinds, *keywords.items()))):
             with _llvm.compiler() as native:
-                function = self._compiled[key] = self._compiled.get(key) or native.compiled(
-                    self._trace, kinds, keywords
-                )
+                function = self._compiled.get(key) or native.compiled(self._trace, kinds, keywords)
+                self._compiled[key] = function
         return function(*(it.ctypes.data if isinstance(it, np.ndarray) else it for it in arguments))

@@ -150,12 +150,12 @@ class Code:
         for start in self.range(0, count, lanes):
             yield Span(moved := apply("minimum", start, last), lanes, start - moved)
 
-    def batches(self, count: Number, lanes: int) -> Iterator[Span]:
+    def batches(self, count: Operand, lanes: int) -> Iterator[Span]:
         """Spans that cover each element once: whole vectors, and then single elements. The body is traced twice.
 
         A loop that stores by index should load a batch first: its loads would else wait for the stores before them.
         """
-        whole = count - count % lanes
+        whole = self.number(count) // lanes * lanes
         for start in self.range(0, whole, lanes):
             yield Span(start, lanes)
         for start in self.range(whole, count):
