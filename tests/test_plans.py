@@ -235,3 +235,16 @@ def test_the_projected_memory_is_near_the_measured_peak(cli, rng, program):
     measured = peak(*args) - peak(*args, "--explain")
     heap = 2 * 16 << 20  # each thread may keep a sixteenth of the budget for its next block
     assert projected / 5 < measured < projected + heap
+
+
+@pytest.mark.parametrize(
+    ("program", "shape"),
+    [
+        ("x - max(x, axis=1, keepdims=True)", (52, 50_000, 31)),
+        ("cumsum(x, axis=0)", (918, 1008, 106)),
+        ("argsort(x, axis=0)", (3_908_234, 36)),
+    ],
+)
+def test_short_rows_are_written_whole(cli, program, shape):
+    plan = cli.json("eval", program, hollow("x.npy", shape), "-o", "y.npy", "--memory", "11G", "--explain")
+    assert plan["passes"][-1]["block"][-1] == shape[-1]

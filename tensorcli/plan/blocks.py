@@ -33,7 +33,8 @@ def choose_blocking(budget: Budget, shape: Shape, needs: Needs, traversal: Trave
     def fits(unit: Shape) -> bool:
         # In one storage order a slab is one read whatever its length, so it can shrink to the cache at little cost.
         is_one_read = prod(needs.run) <= budget.run_bytes and unit == enclosing_slab(unit, shape)
-        limit = budget.block_bytes if is_one_read else budget.tile_bytes
+        stays_a_slab = unit != enclosing_slab(needs.span, shape)  # or else halving it would cut every row
+        limit = budget.block_bytes if is_one_read and stays_a_slab else budget.tile_bytes
         return prod(unit) * needs.weight <= limit and needs.chunks_fit(budget, tile_around(unit))
 
     def slack(unit: Shape, axis: int) -> float:
@@ -42,7 +43,8 @@ def choose_blocking(budget: Budget, shape: Shape, needs: Needs, traversal: Trave
         if unit[axis] == shape[axis]:
             return length / 4  # a complete axis lets a read run on into the next one, so it is spared longer
         tops_up = preferred[axis] <= FEW * needs.span[axis]  # so few only lengthen a read along another axis
-        return inf if tops_up else length
+        runs_on = needs.run[-1] > 1 and unit[axis + 1 :] == shape[axis + 1 :]  # so that whole rows lengthen its run
+        return inf if tops_up else length * (prod(shape[axis + 1 :]) if runs_on else 1)
 
     unit = preferred = longest([needs.span, needs.run])
     while not fits(unit) and unit != needs.span:
@@ -55,7 +57,8 @@ def choose_blocking(budget: Budget, shape: Shape, needs: Needs, traversal: Trave
             return None
     tile = tile_around(unit)
     if needs.chunk_weight:
-        run_bytes = budget.run_bytes * prod(tile) / prod(tile_around(preferred))
+        wanted = tile_around(preferred)
+        run_bytes = budget.run_bytes * min(prod(tile) / prod(wanted), _run(tile, shape) / _run(needs.run, shape))
         has_short_runs = cost.repays_scratch(budget, run_bytes) and tile != enclosing_slab(tile, shape)
         crowded = prod(tile) * traversal.result_bytes > budget.memory // 4
         if has_short_runs or crowded or not needs.chunks_fit(budget, tile):
@@ -68,3 +71,9 @@ def choose_blocking(budget: Budget, shape: Shape, needs: Needs, traversal: Trave
     block = grown(unit, tile, elements, axes)
     # A tile a little over one block would be cut into a block and a sliver.
     return Blocking(tile if prod(tile) < 1.5 * prod(block) else block, tile)
+
+
+def _run(block: Shape, shape: Shape) -> int:
+    """How many of a block's elements lie side by side in row-major order."""
+    cut = max((axis for axis, length in enumerate(block) if length < shape[axis]), default=0)
+    return prod(block[cut:])

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 SHORTEST = 1 << 24  # a shorter lane does not repay compiling
 BUCKET = 1 << 18  # elements, unless that makes too many
 MOST_BUCKETS = 2048
+FEW_VALUES = 256  # NumPy sorts so few in memory faster than they are dealt
 BIN_BITS = 18  # the range of the keys is cut evenly into bins, and a bucket is some neighbouring bins
 PLACES, NEIGHBOURS = 2048, 32  # of the sample
 GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly, and fall in step with no length of a row
@@ -65,14 +66,18 @@ def suits(lane: Node, indices: bool, budget: Budget) -> bool:
     return is_here and fits and lane.size >= SHORTEST and lane.dtype.itemsize > 1
 
 
-def dealt(lane: Node, descending: bool, indices: bool, budget: Budget) -> Later[list[Node] | None]:
+def dealt(lane: Node, descending: bool, indices: bool, plan: Planning) -> Later[list[Node] | None]:
     """The sorted values and perhaps their indices, or None. The lane is stored, and cheap to read anywhere."""
-    tensor, run = graph.tensor_of(lane), _run_length(lane, indices, budget)
+    tensor, run = graph.tensor_of(lane), _run_length(lane, indices, plan.budget)
+    has_rival = not indices and plan.has_large_room(lane.size * lane.dtype.itemsize)
 
     def sampled(workspace: Workspace) -> Eventually[list[Node] | None]:
         starts = (np.arange(PLACES) * GOLDEN % 1 * lane.size).astype(np.int64)
         pieces = [range(start, min(start + NEIGHBOURS, lane.size)) for start in np.sort(starts).tolist()]
-        buckets = _buckets(tensor.read_pieces((), pieces), descending, lane.size, run)
+        sample = tensor.read_pieces((), pieces)
+        if has_rival and np.count_nonzero(np.diff(np.sort(sample.view(f"u{sample.itemsize}")))) < FEW_VALUES:
+            return None
+        buckets = _buckets(sample, descending, lane.size, run)
         return Deal(lane, buckets, run, descending, indices) if buckets and loops.are_available() else None
 
     usual = Deal(lane, Buckets(0, 0, 0, np.zeros(1, np.uint16), {}), run, descending, indices)

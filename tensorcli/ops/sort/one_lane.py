@@ -70,7 +70,7 @@ def way(call: LaneOperation, plan: Planning) -> Callable[[], Eventually[list[Nod
     elif OUT_OF_ORDER not in call.hints and _is_cheap_to_reread(lane, plan):
         return lambda: Later(_unless_in_order, call, lane, _is_in_order(lane, descending, budget))
     elif UNEVEN not in call.hints and _is_cheap_to_reread(lane, plan) and dealing.suits(lane, indices, budget):
-        return lambda: Later(_unless_uneven, call, dealing.dealt(lane, descending, indices, budget))
+        return lambda: Later(_unless_uneven, call, dealing.dealt(lane, descending, indices, plan))
     elif indices and (lane.dtype.itemsize != 4 or lane.size > 2**32):
         return None
     elif budget.device is CPU and plan.has_large_room(lane.size * call.dtype.itemsize):  # a GPU has no part in it
