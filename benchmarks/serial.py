@@ -13,10 +13,8 @@ from pathlib import Path
 def samples(*options):
     """How many fall in a task, and how many in the rest of the command."""
     command = [sys.executable, "-m", "tensorcli", *sys.argv[1:], "--threads", "1"]
-    before, record = (
-        set(Path().iterdir()),
-        ["py-spy", "record", "--nonblocking", "--rate", "500", "--format", "raw", "--output", "stacks"],
-    )
+    record = ["py-spy", "record", "--nonblocking", "--rate", "500", "--format", "raw", "--output", "stacks"]
+    before = set(Path().iterdir())
     subprocess.run([*record, *options, "--", *command], stdout=subprocess.DEVNULL)
     counts = [0, 0]
     for line in Path("stacks").read_text().splitlines():

@@ -94,7 +94,7 @@ class File(Bytes):
             self._trusted_reads -= 1
         elif system.is_on_disk_only(self.fd, offset, size):
             system.fetch(self.fd, offset, size)
-            self._trusted_reads, self._was_on_disk = 0, True
+            self._was_on_disk = True
         elif not self._was_on_disk:
             self._trusted_reads = TRUSTED_READS
 

@@ -163,8 +163,8 @@ class Keep(Job[list[Node]]):
         self.reason, self.is_large = reason, is_large
 
 
-def kept(reason: str, nodes: Sequence[Node]) -> list[Node]:
-    return awaited(Keep(reason, nodes), nodes)
+def kept(reason: str, nodes: Sequence[Node], is_large: bool = False) -> list[Node]:
+    return awaited(Keep(reason, nodes, is_large), nodes)
 
 
 class Compute(Job[list[Array]]):

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Sequence
 from tensorcli.core.dtypes import DType
 from tensorcli.ir import graph
 from tensorcli.ir.graph import Kernel, Lanes, Node, Source
-from tensorcli.ir.jobs import Keep, kept
-from tensorcli.ir.later import Eventually, awaited
+from tensorcli.ir.jobs import kept
+from tensorcli.ir.later import Eventually
 from tensorcli.ir.operation import Operation, Planning
 
 # A hint that a call's arguments lie as well as they can, so that it runs inside a block whatever that takes.
@@ -56,11 +56,7 @@ class LaneOperation(Lanes, Operation):
         if max(lanes) <= plan.budget.lane_bytes or not (parts := self.in_pieces(plan, args)):
             args = args if is_stored else kept("to lay each lane in one piece", args)
             parts = self.hinted(PLACED, args, len(order) - 1)
-            parts = parts if self.axis == len(order) - 1 else _kept_for_turning(plan, parts)
+            if self.axis != len(order) - 1:  # in memory they can be turned back without one more copy
+                is_large = plan.has_large_room(sum(part.size * part.dtype.itemsize for part in parts))
+                parts = kept("to work on whole lanes", parts, is_large)
         return [graph.untranspose(part, order) for part in parts]
-
-
-def _kept_for_turning(plan: Planning, parts: list[Node]) -> list[Node]:
-    """In memory they can be read in any order, where from scratch that would take one more copy."""
-    is_large = plan.has_large_room(sum(part.size * part.dtype.itemsize for part in parts))
-    return awaited(Keep("to work on whole lanes", parts, is_large), parts)

@@ -85,7 +85,8 @@ class Schedule:
     def run(self, device: Device, region: Region, tile: Region, held: Mapping[int, Array]) -> list[Array]:
         """The roots' blocks at `region`. `held` has the reads that were made for the whole `tile` around it."""
         given = {slot: block[_within(self.reads[slot][1], region, tile)] for slot, block in held.items()}
-        return (self._fastest(region) if device is CPU else self._plain).run(device, region, given)
+        program = self._fastest(region) if device is CPU and self.computes else self._plain
+        return program.run(device, region, given)
 
     def read(self, slot: int, region: Region) -> Array:
         tensor, window = self.reads[slot]
@@ -94,7 +95,7 @@ class Schedule:
     def _fastest(self, region: Region) -> Program:
         if not self._fused:
             elements = prod(map(len, place(self._widest, region)))
-            if not self._computing or not self._fusing.is_won(MOST_SAVED * self._computing * elements):
+            if not self._fusing.is_won(MOST_SAVED * self._computing * elements):
                 return self._plain
             from tensorcli.ir.fusion import Fused
 
