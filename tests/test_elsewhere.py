@@ -2,14 +2,16 @@
 
 import pytest
 import test_expressions
+import test_groups
 import test_large_blocks
+import test_programs
 import test_search
 import test_sort
 import test_sparse
 
 PROPERTIES = [
     test
-    for module in (test_sort, test_search, test_expressions, test_sparse, test_large_blocks)
+    for module in (test_sort, test_search, test_expressions, test_sparse, test_large_blocks, test_programs, test_groups)
     for test in vars(module).values()
     if any(mark.name == "seeds" for mark in getattr(test, "pytestmark", ()))
     and test.__code__.co_varnames[: test.__code__.co_argcount] == ("cli", "rng")

@@ -5,10 +5,11 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
+from programs import KINDS
 from scipy import special
 from support import NUMPY_DTYPES, ROOT, portable
 
-from tensorcli.expr.functions import ATTRIBUTES, CONSTANTS, FUNCTIONS, SYNONYMS
+from tensorcli.expr.functions import ATTRIBUTES, CONSTANTS, FUNCTIONS, RANDOM, SYNONYMS
 
 RNG = np.random.default_rng(0)
 INPUTS = {
@@ -123,7 +124,9 @@ def test_attributes(cli, program):
 
 
 def test_every_function_has_a_case():
-    assert {name for name, _ in CALLS} == set(FUNCTIONS)
+    assert {name for name, _ in CALLS} | set(re.findall(r"(\w+)\(", str(KINDS))) & set(FUNCTIONS) | set(RANDOM) == set(
+        FUNCTIONS
+    )
 
 
 def test_the_manual_lists_exactly_what_there_is():

@@ -1,8 +1,9 @@
 """The lazy array of the Python library. Its operators, functions and methods are those of the language."""
 
 import ast
+from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from math import prod
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -22,19 +23,33 @@ from tensorcli.expr import calls
 from tensorcli.expr.functions import ATTRIBUTES, FUNCTIONS, SYNONYMS
 from tensorcli.ir.jobs import Compute
 from tensorcli.ir.later import Eventually, Later, call, changed, contents
-from tensorcli.ir.value import Value, as_result
+from tensorcli.ir.value import Items, Value, as_result
 from tensorcli.ops import shaping
 from tensorcli.ops.elementwise import missing
+
+# The functions whose results have names in NumPy.
+FIELDS = {
+    "svd": "U S Vh",
+    "qr": "Q R",
+    "eigh": "eigenvalues eigenvectors",
+    "slogdet": "sign logabsdet",
+    "unique_all": "values indices inverse_indices counts",
+    "unique_counts": "values counts",
+    "unique_inverse": "values inverse_indices",
+}
 
 
 def lazily(function: Callable[..., Any], *operands: Any) -> Any:
     """Call a function of the language on arrays, numbers, and lists of those."""
     with as_library():
         origins = origins_of(operands)
-        result = call(function, *unwrapped(operands))
-        if isinstance(result, Later):
-            return Array(call(calls.with_few_faults, result), origins)
-        return Array(calls.with_few_faults(result), origins) if isinstance(result, Value) else result
+        return _wrapped(call(function, *unwrapped(operands)), origins)
+
+
+def _wrapped(result: Any, origins: tuple[Origin, ...]) -> Any:
+    if isinstance(result, tuple):
+        return tuple(_wrapped(item, origins) for item in result)
+    return Array(call(calls.with_few_faults, result), origins) if isinstance(result, Value | Later) else result
 
 
 def origins_of(things: Any) -> tuple[Origin, ...]:
@@ -42,11 +57,12 @@ def origins_of(things: Any) -> tuple[Origin, ...]:
 
 
 def unwrapped(thing: Any) -> Any:
-    """The language has one kind of list."""
     match thing:
         case Array():
             return thing._value
-        case list() | tuple():
+        case list():
+            return Items(map(unwrapped, thing))
+        case tuple():
             return tuple(map(unwrapped, thing))
         case dict() if type(thing) is dict:  # SciPy's DOK is one too
             return {name: unwrapped(item) for name, item in thing.items()}
@@ -55,9 +71,20 @@ def unwrapped(thing: Any) -> Any:
     return as_operand(thing)
 
 
+def _with_fields(name: str, result: Any) -> Any:
+    fields = FIELDS.get(name.rpartition(".")[2])
+    return _named_tuple(fields)(*result) if fields and isinstance(result, tuple) else result
+
+
+@cache
+def _named_tuple(fields: str) -> Any:
+    return namedtuple("Results", fields)
+
+
 def function_called(name: str) -> Callable[..., Any]:
     def function(*args: Any, **keywords: Any) -> Any:
-        return lazily(calls.bound(name, args, keywords), args, keywords)
+        keywords |= calls.fresh_seed(name, keywords)
+        return _with_fields(name, lazily(calls.bound(name, args, keywords), args, keywords))
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"`{name}` of the expression language, computed lazily."
@@ -79,7 +106,7 @@ def _unary(name: str) -> Callable[[Array], Array]:
 class Array:
     """A tensor that is computed only when it is saved, or asked for as a NumPy array or a number.
 
-    It cannot be changed, and any thread may use it.
+    Any thread may use it. Assigning to elements gives this array a new value, and changes none that was made of it.
     """
 
     def __init__(self, value: Eventually[Value], origins: tuple[Origin, ...] = ()) -> None:
@@ -146,7 +173,9 @@ class Array:
             raise ValueError("a tensorcli.Array is computed into a new array, so copy=False cannot be met")
         return np.asarray(self.compute(), dtype)
 
-    def item(self) -> Any:
+    def item(self, *place: Any) -> Any:
+        if place:
+            return function_called("item")(self, *place).item()
         if self.size != 1:
             raise Error(f"shape {self.shape} is not one number; reduce it first, as with any() or sum()")
         return self.compute().item()
@@ -170,19 +199,24 @@ class Array:
         return format(self.item(), spec) if spec else repr(self)
 
     def __deepcopy__(self, memo: Any) -> Array:
-        return self
+        return Array(self._value, self._origins)
 
     # The language
 
     def __getitem__(self, index: Any) -> Array:
-        result: Array = lazily(calls.indexed, self, index, isinstance(index, tuple))
+        result: Array = lazily(calls.indexed, self, index)
         return result
+
+    def __setitem__(self, index: Any, new: Any) -> None:
+        changed = lazily(partial(calls.assigned, None), self, index, new)
+        self._value, self._origins = changed._value, changed._origins
 
     def __iter__(self) -> Iterator[Array]:
         return map(self.__getitem__, range(len(self)))
 
     if TYPE_CHECKING:
         T: Array
+        mT: Array
         real: Array
         imag: Array
 
@@ -197,6 +231,7 @@ class Array:
     __add__, __radd__ = _operator(ast.Add), _operator(ast.Add, reflected=True)
     __sub__, __rsub__ = _operator(ast.Sub), _operator(ast.Sub, reflected=True)
     __mul__, __rmul__ = _operator(ast.Mult), _operator(ast.Mult, reflected=True)
+    __matmul__, __rmatmul__ = _operator(ast.MatMult), _operator(ast.MatMult, reflected=True)
     __truediv__, __rtruediv__ = _operator(ast.Div), _operator(ast.Div, reflected=True)
     __floordiv__, __rfloordiv__ = _operator(ast.FloorDiv), _operator(ast.FloorDiv, reflected=True)
     __mod__, __rmod__ = _operator(ast.Mod), _operator(ast.Mod, reflected=True)
@@ -213,23 +248,20 @@ class Array:
     def __round__(self, decimals: int = 0) -> Array:
         return self.round(decimals)
 
-    def __matmul__(self, other: Any) -> Array:
-        raise Error("there is no matrix product yet; use np.asarray(a) @ np.asarray(b)")
-
-    __rmatmul__ = __matmul__
+    def __divmod__(self, other: Any) -> tuple[Array, Array]:
+        return self // other, self % other
 
     # NumPy's own functions stay lazy if the language has them in that form, and else get the computed array.
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
         if any(isinstance(it, Array) for it in (args[:1] if method == "at" else keywords.get("out", ()))):
-            raise Error("a tensorcli.Array cannot be changed; compute a new one, as with tc.where")
+            raise Error("a tensorcli.Array cannot be changed in place; assign to its elements, or compute a new one")
         return _for_numpy(getattr(ufunc, method), ufunc.__name__ * (method == "__call__"), args, keywords)
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, keywords: Any) -> Any:
         if function.__name__ in ("shape", "ndim", "size") and len(args) == 1 and not keywords:
             return getattr(self, function.__name__)
-        is_own = function.__module__ == "numpy" or function.__name__ == "norm"
-        return _for_numpy(function, function.__name__ * is_own, args, keywords)
+        return _for_numpy(function, f"{function.__module__}.{function.__name__}".removeprefix("numpy."), args, keywords)
 
 
 def _for_numpy(function: Callable[..., Any], name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
@@ -238,7 +270,7 @@ def _for_numpy(function: Callable[..., Any], name: str, args: Sequence[Any], key
     except Error:
         args, keywords = changed((args, keywords), _read_only)
         return function(*args, **keywords)
-    return lazily(bound, args, keywords)
+    return _with_fields(name, lazily(bound, args, keywords))
 
 
 def _read_only(thing: Any) -> Any:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any, Unpack
 
 import numpy as np
@@ -14,7 +15,7 @@ from tensorcli.api.origin import Origin, as_library, perform
 from tensorcli.api.session import Session
 from tensorcli.api.settings import Outcome
 from tensorcli.core.errors import Error, UsageError, suggestion
-from tensorcli.expr.functions import CONSTANTS, FUNCTIONS, SYNONYMS
+from tensorcli.expr.functions import CONSTANTS, FUNCTIONS, MODULES, SYNONYMS
 from tensorcli.expr.interpreter import Interpreter, read_program
 from tensorcli.ir.value import describe
 from tensorcli.ops.elementwise.casts import as_asked
@@ -91,13 +92,20 @@ OWN = {thing.__name__: thing for thing in (Array, Error, asarray, evaluate, expl
 
 
 def public_names() -> list[str]:
-    return sorted({*OWN, *FUNCTIONS, *SYNONYMS, *CONSTANTS})
+    return sorted({*OWN, *FUNCTIONS, *SYNONYMS, *CONSTANTS, "linalg"})
 
 
 def public(name: str) -> Any:
+    if name in ("fft", "linalg"):
+        return SimpleNamespace({own: function_called(own) for own in MODULES[name]})
     if name in FUNCTIONS or (name in SYNONYMS and name not in OWN):
         return function_called(name)
     try:
         return (CONSTANTS | OWN)[name]
     except KeyError:
-        raise AttributeError(f"tensorcli has no {name}{suggestion(name, public_names())}") from None
+        hint = (
+            ": that function of NumPy is lacking"
+            if callable(getattr(np, name, None))
+            else suggestion(name, public_names())
+        )
+        raise AttributeError(f"tensorcli has no {name}{hint}") from None

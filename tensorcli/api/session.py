@@ -130,6 +130,8 @@ class Session:
 
         def results(inputs: Sequence[Eventually[Value]]) -> list[Eventually[Value]]:
             interpreter = Interpreter(program, self._variables(addresses, inputs))
+            if seeds := interpreter.seeds:
+                self.facts["seeds"] = seeds
             return [interpreter.result if name is None else interpreter.variable(name) for name in wanted]
 
         program = read_program(text)

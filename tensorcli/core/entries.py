@@ -41,6 +41,17 @@ class Entries(NamedTuple):
         positions += self.cols
         return positions
 
+    def picked_from(self, array: Array, shape: Shape) -> Array:
+        """For each entry of a tensor of `shape`, the element of an array that broadcasts to it."""
+        lengths, places = (1,) * (len(shape) - array.ndim) + array.shape, np.zeros_like(self.rows)
+        for axis, length in enumerate(lengths[:-1]):
+            if length > 1:
+                places = places * length + self.rows // prod(shape[axis + 1 : -1]) % length
+        if lengths[-1] == 1:
+            return self.each_row(array.reshape(-1)[places]) if array.size > 1 else array.reshape(())
+        cols = self.cols if array.size == lengths[-1] else self.each_row(places * lengths[-1]) + self.cols
+        return array.reshape(-1).take(cols, mode="wrap")
+
     def filtered(self, keep: Array) -> Entries:
         if keep.all():
             return self

@@ -64,6 +64,16 @@ class Raw(Tensor):
         block = dtypes.with_plain_truths(block).astype(self.dtype, copy=False)
         return block.transpose([self.order.index(axis) for axis in range(block.ndim)])
 
+    def read_pieces(self, lane: Region, pieces: Sequence[range]) -> Array:
+        if self.strides[-1] != (itemsize := self.stored.itemsize):
+            return super().read_pieces(lane, pieces)
+        joined = np.empty(sum(map(len, pieces)), self.stored)
+        room, start, read_into = as_bytes(joined), self._start((*lane, range(1))), self.source.read_into
+        for piece in pieces:
+            read_into(room[: len(piece) * itemsize], start + piece.start * itemsize)
+            room = room[len(piece) * itemsize :]
+        return dtypes.with_plain_truths(joined).astype(self.dtype, copy=False)
+
     def _start(self, region: Region) -> int:
         return self.offset + sum(axis.start * stride for axis, stride in zip(region, self.strides, strict=True))
 
@@ -95,14 +105,6 @@ class RawFile(Raw, Sink):
     def __init__(self, file: File, offset: int, shape: Shape, dtype: DType) -> None:
         super().__init__(file, offset, shape, dtype)
         self.file = file
-
-    def read_pieces(self, lane: Region, pieces: Sequence[range]) -> Array:
-        joined, itemsize = np.empty(sum(map(len, pieces)), self.dtype), self.dtype.itemsize
-        room, start = as_bytes(joined), self._start((*lane, range(1)))
-        for piece in pieces:
-            self.file.read_into(room[: len(piece) * itemsize], start + piece.start * itemsize)
-            room = room[len(piece) * itemsize :]
-        return joined
 
     def write(self, region: Region, block: Array) -> None:
         data = as_bytes(block)

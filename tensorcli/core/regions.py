@@ -67,6 +67,11 @@ def replaced(shape: Shape, axes: Iterable[int], length: int) -> Shape:
     return tuple(length if axis in axes else old for axis, old in enumerate(shape))
 
 
+def changed_at[Item](items: tuple[Item, ...], axis: int, *new: Item) -> tuple[Item, ...]:
+    """A shape or a region with some axes, or none, in the place of one."""
+    return (*items[:axis], *new, *items[axis + 1 :])
+
+
 def grown(unit: Shape, bounds: Shape, elements: float, axes: Iterable[int]) -> Shape:
     """`unit` repeated along each of `axes` in turn, within `bounds`, up to about `elements`."""
     block = list(unit)

@@ -45,8 +45,8 @@ class Sparse(Tensor):
 
     lists_empty_rows = False
 
-    def __init__(self, name: str, shape: Shape, values: Tensor, fill: Array = 0) -> None:
-        self.name, self.shape, self.dtype, self.stored, self.fill = name, shape, values.dtype, values.size, fill
+    def __init__(self, name: str, shape: Shape, dtype: dtypes.DType, stored: int, fill: Array = 0) -> None:
+        self.name, self.shape, self.dtype, self.stored, self.fill = name, shape, dtype, stored, fill
         self.order, self.label = tuple(range(len(shape))), name
 
     @abstractmethod
@@ -145,7 +145,7 @@ class Csr(Sparse):
         pointers.require_vector(integers=True, length=prod(shape[:-1]) + 1)
         cols.require_vector(integers=True)
         values.require_vector(integers=False, length=cols.tensor.size)
-        super().__init__(name, shape, values.tensor)
+        super().__init__(name, shape, values.tensor.dtype, values.tensor.size)
         self.members, self.canonical = (pointers, cols, values), canonical
         self._lock, self._checked = threading.Lock(), canonical
         self._landmarks: dict[int, Array | None] = {}
@@ -248,7 +248,7 @@ class Coo(Sparse):
     """Entries in the order of their row-major positions. Unlike CSR, it takes no room for an empty row."""
 
     def __init__(self, name: str, shape: Shape, positions: Tensor, values: Tensor, fill: Array = 0) -> None:
-        super().__init__(name, shape, values, fill)
+        super().__init__(name, shape, values.dtype, values.size, fill)
         self._positions, self._values = Member("positions", positions), Member("values", values)
         self._step = max(1024, self.stored // INDEX_STEP)
 

@@ -3,14 +3,18 @@
 import ast
 import inspect
 import operator
+import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
 
 from tensorcli.core.errors import Error, suggestion
-from tensorcli.expr.functions import ATTRIBUTES, FUNCTIONS, SYNONYMS, Function
+from tensorcli.expr.functions import ATTRIBUTES, FUNCTIONS, MODULES, RANDOM, REDUCTIONS, SYNONYMS, Function
 from tensorcli.expr.syntax import UnknownFunction
-from tensorcli.ir.value import Number, Value, as_result, as_value
+from tensorcli.ir.value import Items, Number, Value, as_result, as_value
 from tensorcli.ops import shaping
 from tensorcli.ops.arguments import as_integer
 
@@ -19,6 +23,7 @@ OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any] | None]] = {
     ast.Add: ("add", operator.add),
     ast.Sub: ("subtract", operator.sub),
     ast.Mult: ("multiply", operator.mul),
+    ast.MatMult: ("matmul", None),
     ast.Div: ("divide", operator.truediv),
     ast.FloorDiv: ("floor_divide", operator.floordiv),
     ast.Mod: ("remainder", operator.mod),
@@ -41,26 +46,66 @@ OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any] | None]] = {
     ast.Gt: ("greater", None),
     ast.GtE: ("greater_equal", None),
 }
+# PyTorch's and the Array API's names for NumPy's arguments.
+KEYWORDS = {
+    "dim": ("axis", "axes"),
+    "dims": ("axis", "axes"),
+    "keepdim": ("keepdims",),
+    "correction": ("ddof",),
+    "size": ("shape",),
+}
 # Beyond this many, faults are checked at once: each holds on to its operands' blocks until then.
 MOST_FAULTS = 16
 
 
 def function_named(name: str) -> Function:
-    if not (function := FUNCTIONS.get(SYNONYMS.get(name, name))):
-        raise UnknownFunction(f"unknown function {name}{suggestion(name, [*FUNCTIONS, *SYNONYMS])}")
-    return function
+    """A name may start with one of NumPy's modules, as `linalg.svd` does."""
+    module, _, own = name.rpartition(".")
+    if (function := FUNCTIONS.get(SYNONYMS.get(own, own))) and (not module or own in MODULES.get(module, ())):
+        return function
+    if module == "random" and hasattr(np.random, own):
+        forms = "random(shape), normal(shape), integers(low, high, shape) or permutation(n)"
+        raise UnknownFunction(f"NumPy's {name} is lacking here; write {forms}, with seed= if you like")
+    for place in [module] if module else ["", "linalg", "fft"]:
+        with suppress(AttributeError):
+            if not own.startswith("_") and callable(operator.attrgetter(f"{place}.{own}".lstrip("."))(np)):
+                raise UnknownFunction(f"NumPy's {name} is lacking here; the manual lists the functions that there are")
+    raise UnknownFunction(f"unknown function {name}{suggestion(own, [*FUNCTIONS, *SYNONYMS])}")
+
+
+def fresh_seed(name: str, keywords: Mapping[str, Any]) -> dict[str, int]:
+    """What to add to the keywords of a call that draws random numbers, if they have no seed."""
+    is_needed = name.rpartition(".")[2] in RANDOM and keywords.get("seed") is None
+    return {"seed": int.from_bytes(os.urandom(6))} if is_needed else {}
 
 
 def bound(name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[Any, Any], Any]:
     """A function of the positional and the named arguments, if it takes those."""
     function = function_named(name)
-    signature = inspect.signature(function)
+    signature, takes_keys = inspect.signature(function), function in REDUCTIONS.values()
+
+    def spelt(keywords: Mapping[str, Any]) -> dict[str, Any]:
+        own = {}
+        for key, value in keywords.items():
+            spellings = (it for it in KEYWORDS.get(key, ()) if it in signature.parameters and it not in keywords)
+            own[key if key in signature.parameters else next(spellings, key)] = value
+        return {key: value for key, value in own.items() if key != "by" or not takes_keys}
+
+    def called(args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        if takes_keys and args:
+            args = [_stacked(args[0]), *args[1:]]
+        if not takes_keys or keywords.get("by") is None:
+            return function(*args, **spelt(keywords))
+        from tensorcli.ops.groups import by_keys
+
+        return by_keys(function, signature.bind(*args, **spelt(keywords)).arguments, keywords["by"])
+
     try:
-        signature.bind(*args, **keywords)
+        signature.bind(*args, **spelt(keywords))
     except TypeError as error:
-        parameters = ", ".join(own + "=" * (it.default is not it.empty) for own, it in signature.parameters.items())
-        raise Error(f"{name}({parameters}): {error}") from None
-    return lambda args, keywords: function(*args, **keywords)
+        parameters = [own + "=" * (it.default is not it.empty) for own, it in signature.parameters.items()]
+        raise Error(f"{name}({', '.join(parameters + ['by='] * takes_keys)}): {error}") from None
+    return called
 
 
 def operate(op: type[ast.AST], *operands: Any) -> Any:
@@ -75,17 +120,44 @@ def operate(op: type[ast.AST], *operands: Any) -> Any:
     return FUNCTIONS[name](*operands)
 
 
-def indexed(subject: Any, index: Any, several: bool) -> Any:
-    if isinstance(subject, tuple):
+def _stacked(thing: Any) -> Any:
+    """A list of tensors, as in `mean([a, b], axis=0)`, as one."""
+    return FUNCTIONS["array"](thing) if isinstance(thing, Items) else thing
+
+
+def refuse_several(count: int) -> NoReturn:
+    raise Error(f"these are {count} results; pick one with [0], or write a, b = ... and then -o a=FILE -o b=FILE")
+
+
+def as_one_tensor(thing: Any) -> Value:
+    if type(thing) is tuple and any(isinstance(item, Value) and item.shape for item in thing):
+        refuse_several(len(thing))
+    return as_result(FUNCTIONS["array"](thing) if isinstance(thing, tuple) else thing)
+
+
+def _items(index: Any) -> tuple[Any, ...]:
+    return index if type(index) is tuple else (index,)
+
+
+def indexed(subject: Any, index: Any) -> Any:
+    if isinstance(subject, tuple) and not any(map(shaping.is_tensor_index, _items(index))) and type(index) is not tuple:
         with suppress(IndexError, TypeError, ValueError):
             return subject[index if isinstance(index, slice) else as_integer(index, "an index")]
         raise Error(f"this index does not fit a list of {len(subject)}")
-    items = index if several else (index,)
-    if any(map(shaping.is_mask, items)):
-        from tensorcli.ops.select import masked
+    if any(map(shaping.is_tensor_index, items := _items(index))):
+        from tensorcli.ops import indexing
 
-        return masked(as_result(subject), items)
+        return indexing.indexed(as_result(subject), items)
     return shaping.sliced(as_result(subject), items)
+
+
+def assigned(op: type[ast.AST] | None, subject: Any, index: Any, new: Any) -> Any:
+    """The subject after `subject[index] = new` or, with an operator, after `subject[index] += new` or its like."""
+    from tensorcli.ops import assignment
+
+    if op:
+        return assignment.updated(as_result(subject), _items(index), partial(operate, op), new)
+    return assignment.assigned(as_result(subject), _items(index), new)
 
 
 def attribute_named(name: str) -> Callable[[Any], Any]:

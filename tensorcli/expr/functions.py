@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorcli.ir.value import Value
+from tensorcli.ir.value import Value, as_result
 from tensorcli.kernels.elementwise import Bounds
 from tensorcli.ops import shaping
 from tensorcli.ops.arguments import as_dtype
@@ -56,6 +56,14 @@ class imported:
         return self.__wrapped__(*args, **keywords)
 
 
+def from_file(module: str, names: str) -> dict[str, Function]:
+    return {name: imported(f"{module}.{name}") for name in names.split()}
+
+
+def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    return FUNCTIONS["nonzero"](condition) if x is None and y is None else arithmetic.where(condition, x, y)
+
+
 def _astype(x: Any, dtype: Any) -> Value:
     return casts.as_asked(x, as_dtype(dtype))
 
@@ -64,7 +72,7 @@ def _cast(dtype: str, x: Any) -> Value:
     return casts.as_asked(x, dtype)
 
 
-FUNCTIONS: dict[str, Function] = {
+ELEMENT_WISE: dict[str, Function] = {
     # Element-wise, exact on integers
     **ufunc("add", bounds.add),
     **ufunc("subtract", bounds.subtract),
@@ -97,7 +105,9 @@ FUNCTIONS: dict[str, Function] = {
     "gcd": composite.gcd,
     "lcm": composite.lcm,
     "nan_to_num": composite.nan_to_num,
-    "where": arithmetic.where,
+    "where": _where,
+    "divmod": composite.divmod_,
+    "choose": imported("indexing.choose"),
     # Element-wise, giving floats
     **ufuncs("divide float_power sqrt cbrt exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2"),
     **ufuncs("sin cos tan arcsin arccos arctan arctan2 hypot sinh cosh tanh arcsinh arccosh arctanh"),
@@ -107,6 +117,7 @@ FUNCTIONS: dict[str, Function] = {
     "erf": composite.erf,
     "sinc": composite.sinc,
     "angle": composite.angle,
+    **each("frexp modf", composite.in_two),
     # Element-wise, giving bools
     **each("equal not_equal less less_equal greater greater_equal", arithmetic.compare),
     **each("logical_and logical_or logical_xor", arithmetic.logical),
@@ -117,11 +128,17 @@ FUNCTIONS: dict[str, Function] = {
     "isposinf": partial(composite.is_infinity, 1),
     "isneginf": partial(composite.is_infinity, -1),
     "isclose": composite.isclose,
+    "isreal": partial(composite.is_complex, False),
+    "iscomplex": partial(composite.is_complex, True),
     # Casts
     **each("bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64", _cast),
     **each("complex64 complex128 bfloat16 float8_e4m3fn float8_e5m2 int float complex", _cast),
     "astype": _astype,
-    # Reductions
+    "view": imported("reinterpret.view"),
+}
+
+# These take `by=`.
+REDUCTIONS: dict[str, Function] = {
     **with_nan_form("sum", imported("reduce.functions.total"), "add"),
     **with_nan_form("prod", imported("reduce.functions.total"), "multiply"),
     **with_nan_form("mean", imported("reduce.functions.mean")),
@@ -140,21 +157,67 @@ FUNCTIONS: dict[str, Function] = {
     "ptp": imported("reduce.functions.peak_to_peak"),
     "norm": imported("reduce.functions.norm"),
     "logsumexp": imported("reduce.functions.logsumexp"),
+    "average": imported("reduce.functions.average"),
+}
+
+# These take `seed=`, and are given a fresh one without.
+RANDOM = from_file("random", "random normal integers permutation")
+
+FUNCTIONS: dict[str, Function] = {
+    **ELEMENT_WISE,
+    **REDUCTIONS,
+    **RANDOM,
     "allclose": imported("reduce.functions.allclose"),
+    "array_equal": imported("sets.array_equal"),
     # Along an axis
     **with_nan_form("cumsum", imported("scan.running"), "add"),
     **with_nan_form("cumprod", imported("scan.running"), "multiply"),
+    "cumulative_sum": partial(imported("scan.cumulative"), "add"),
+    "cumulative_prod": partial(imported("scan.cumulative"), "multiply"),
     "softmax": imported("reduce.functions.softmax"),
     "log_softmax": imported("reduce.functions.log_softmax"),
     "sort": partial(imported("sort.lanes.sort"), False),
     "argsort": partial(imported("sort.lanes.sort"), True),
+    "top_k": imported("sort.lanes.top_k"),
+    "lexsort": imported("sets.lexsort"),
     "take_along_axis": imported("take.take_along_axis"),
     "unsort": imported("unsort.unsort"),
-    # Searching, joining and packing
+    # Products and matrices
+    **from_file("product.functions", "matmul dot inner outer vecdot tensordot einsum cov corrcoef"),
+    **from_file("matrices", "eye diag diagonal trace"),
+    "tril": partial(imported("matrices.triangle"), "less_equal"),
+    "triu": partial(imported("matrices.triangle"), "greater_equal"),
+    **from_file("linalg", "inv pinv det slogdet solve cholesky svd svdvals qr"),
+    "eigh": partial(imported("linalg.eigen"), True),
+    "eigvalsh": partial(imported("linalg.eigen"), False),
+    # Indexing, sets and bins
     "argwhere": imported("where.argwhere"),
-    "concatenate": imported("concat.concatenate"),
-    "stack": imported("concat.stack"),
-    **{name: imported(f"csr.functions.{name}") for name in ("csr_pack", "csr_resize", "csr_unpack")},
+    **from_file("indexing", "take compress item nonzero flatnonzero unravel_index ravel_multi_index ix_"),
+    **from_file("sets", "unique isin"),
+    "unique_values": partial(imported("sets.unique_with"), False, False, False),
+    "unique_counts": partial(imported("sets.unique_with"), False, False, True),
+    "unique_inverse": partial(imported("sets.unique_with"), False, True, False),
+    "unique_all": partial(imported("sets.unique_with"), True, True, True),
+    **from_file("bins", "searchsorted digitize bincount histogram interp"),
+    # Joining and packing
+    **from_file("concat", "concatenate stack"),
+    **from_file("joining", "column_stack append insert delete pad roll repeat tile rot90"),
+    "vstack": partial(imported("joining.stacked"), 2, 0),
+    "hstack": partial(imported("joining.stacked"), 1, 1),
+    "dstack": partial(imported("joining.stacked"), 3, 2),
+    **from_file("csr.functions", "csr_pack csr_resize csr_unpack"),
+    # Neighbours and transforms
+    **from_file("neighbours", "diff gradient convolve sliding_window_view"),
+    **each("fft ifft rfft irfft", imported("fft.transform")),
+    **{
+        name + suffix: partial(imported("fft.over_axes"), name, axes)
+        for name in ("fft", "ifft", "rfft", "irfft")
+        for suffix, axes in (("2", (-2, -1)), ("n", None))
+    },
+    "fftfreq": partial(imported("fft.frequencies"), False),
+    "rfftfreq": partial(imported("fft.frequencies"), True),
+    "fftshift": partial(imported("fft.shifted"), 1),
+    "ifftshift": partial(imported("fft.shifted"), -1),
     # Shapes
     "transpose": shaping.transpose,
     "swapaxes": shaping.swapaxes,
@@ -165,7 +228,15 @@ FUNCTIONS: dict[str, Function] = {
     "expand_dims": shaping.expand_dims,
     "flip": shaping.flip,
     "broadcast_to": shaping.broadcast_to,
+    "matrix_transpose": shaping.matrix_transpose,
+    "flipud": lambda m: shaping.flip(m, 0),
+    "fliplr": lambda m: shaping.flip(m, 1),
+    "unstack": shaping.unstack,
+    **{f"atleast_{rank}d": partial(imported("joining.at_least"), rank) for rank in (1, 2, 3)},
     "len": shaping.length,
+    "size": shaping.size,
+    "shape": lambda a: as_result(a).shape,
+    "ndim": lambda a: len(as_result(a).shape),
     # New tensors
     "array": imported("creation.array"),
     "zeros": partial(imported("creation.filled"), 0),
@@ -176,6 +247,16 @@ FUNCTIONS: dict[str, Function] = {
     "full_like": imported("creation.full_like"),
     "arange": imported("creation.arange"),
     "coord": imported("creation.coord"),
+    **from_file("grids", "linspace logspace hanning meshgrid indices broadcast_arrays"),
+}
+
+# NumPy's modules, with the functions that each has. Here they need no prefix.
+MODULES = {
+    "linalg": {"norm", "matmul", "vecdot", "tensordot", "outer", "matrix_transpose", "eigh", "eigvalsh"}
+    | {"inv", "pinv", "det", "slogdet", "solve", "cholesky", "svd", "svdvals", "qr"},
+    "fft": {name for name in FUNCTIONS if "fft" in name},
+    "random": {"random", "permutation"},
+    "lib.stride_tricks": {"sliding_window_view"},
 }
 
 # NumPy's other names for the same functions.
@@ -189,6 +270,11 @@ SYNONYMS = {
         "concat": "concatenate",
         "asarray": "array",
         "expit": "sigmoid",
+        "copy": "array",
+        "permute_dims": "transpose",
+        "bitwise_invert": "invert",
+        "bitwise_left_shift": "left_shift",
+        "bitwise_right_shift": "right_shift",
     },
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
 }
@@ -197,6 +283,7 @@ CONSTANTS = {"pi": np.pi, "e": np.e, "inf": np.inf, "nan": np.nan, "newaxis": No
 
 ATTRIBUTES: dict[str, Callable[[Value], Any]] = {
     "T": shaping.transpose,
+    "mT": shaping.matrix_transpose,
     "shape": lambda value: value.shape,
     "size": lambda value: value.node.size,
     "ndim": lambda value: len(value.shape),

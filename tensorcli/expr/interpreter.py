@@ -2,7 +2,7 @@
 
 import ast
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from copy import replace
 from functools import partial, reduce
@@ -12,11 +12,11 @@ from typing import Any
 from tensorcli.core import dtypes
 from tensorcli.core.errors import Error, Located, UnknownName, about, listing, suggestion
 from tensorcli.expr import calls
-from tensorcli.expr.functions import CONSTANTS, FUNCTIONS
+from tensorcli.expr.functions import CONSTANTS, FUNCTIONS, MODULES
 from tensorcli.expr.syntax import MOST_CHARACTERS, Program, ProgramError
 from tensorcli.ir.graph import Node
 from tensorcli.ir.later import Eventually, Later, call
-from tensorcli.ir.value import Value, as_result, as_value
+from tensorcli.ir.value import Items, Value, as_value
 
 
 def read_program(text: str) -> Program:
@@ -28,9 +28,21 @@ def read_program(text: str) -> Program:
     for node in (node for statement in program.statements for node in ast.walk(statement)):
         match node:
             case ast.Call(ast.Name(name) | ast.Attribute(_, name)):
+                module = _module(node.func.value, ()) if isinstance(node.func, ast.Attribute) else None
                 with _at(program, node.func):
-                    calls.function_named(name)
+                    calls.function_named(f"{module}.{name}" if module and name not in FUNCTIONS else name)
     return program
+
+
+def _module(node: ast.expr, variables: Container[str]) -> str | None:
+    """Which of NumPy's modules this is, with "" for NumPy itself."""
+    match node:
+        case ast.Name(name) if name not in variables:
+            return "" if name in ("np", "numpy") else name if name in MODULES else None
+        case ast.Attribute(subject, name) if (outer := _module(subject, variables)) is not None:
+            path = f"{outer}.{name}".lstrip(".")
+            return path if path in (*MODULES, "lib") else None
+    return None
 
 
 @contextmanager
@@ -51,15 +63,23 @@ class Interpreter:
         self._program = program
         self.variables: dict[str, Any] = {unicodedata.normalize("NFKC", name): value for name, value in inputs.items()}
         self._branches = 0
+        self.seeds: list[int] = []  # those that were drawn for it
         self._evaluated: dict[ast.expr, Any] = {}
         self._contexts: dict[Node, str] = {}
         for statement in program.statements:
             with _at(program, statement):
-                last = self._execute(statement)
-        self.result: Eventually[Value] = self._apply(program.statements[-1], as_result, last)
+                self._last = self._execute(statement)
+
+    @property
+    def result(self) -> Eventually[Value]:
+        statement = self._program.statements[-1]
+        if type(self._last) is tuple and any(isinstance(item, Later) for item in self._last):  # nothing need be read
+            self._apply(statement, calls.refuse_several, len(self._last))
+        result: Eventually[Value] = self._apply(statement, calls.as_one_tensor, self._last)
+        return result
 
     def variable(self, name: str) -> Eventually[Value]:
-        return call(as_result, self._lookup(name, constants=False))
+        return call(calls.as_one_tensor, self._lookup(name, constants=False))
 
     def _apply(self, node: ast.expr | ast.stmt, function: Callable[..., Any], *operands: Any) -> Any:
         """Now or later; either way, an error points at `node`."""
@@ -84,11 +104,13 @@ class Interpreter:
             case ast.Assign(targets, expression):
                 value = self._evaluate(expression)
                 for target in targets:
-                    self._assign(statement, target, value)
-                return value
+                    result = self._assign(statement, target, value)
+                return result
             case ast.AugAssign(ast.Name() as target, op, expression):
                 value = self._operate(statement, op, self._evaluate(target), self._evaluate(expression))
                 return self._assign(statement, target, value)
+            case ast.AugAssign(ast.Subscript() as target, op, expression):
+                return self._change(statement, target, type(op), self._evaluate(expression))
         raise Error("a program is expressions and assignments such as y = x + 1")
 
     def _assign(self, statement: ast.stmt, target: ast.expr, value: Any) -> Any:
@@ -100,11 +122,23 @@ class Interpreter:
                     item = partial(_item, place, len(targets))
                     # The other items of a list that is at hand are nothing to wait for.
                     self._assign(
-                        statement, inner, item(value) if type(value) is tuple else self._apply(statement, item, value)
+                        statement,
+                        inner,
+                        item(value) if isinstance(value, tuple) else self._apply(statement, item, value),
                     )
+            case ast.Subscript():
+                return self._change(statement, target, None, value)
             case _:
-                raise Error("only a name can be assigned to; to change some elements write x = where(mask, new, x)")
+                raise Error("only a name, or some elements of one, can be assigned to")
         return value
+
+    def _change(self, statement: ast.stmt, target: ast.Subscript, op: type[ast.AST] | None, new: Any) -> Any:
+        """Gives the whole of the changed variable, which is thus the result of a program that ends here."""
+        if not isinstance(name := target.value, ast.Name) or name.id not in self.variables:
+            self._evaluate(name)
+            raise Error("only the elements of a variable can be assigned to, with one index: x[i, j] = y")
+        operands = self._evaluate(name), self._evaluate(target.slice), new
+        return self._assign(statement, name, self._apply(statement, partial(calls.assigned, op), *operands))
 
     def _evaluate(self, node: ast.expr) -> Any:
         if node not in self._evaluated:
@@ -121,8 +155,10 @@ class Interpreter:
                 return constant
             case ast.Name(name):
                 return self._lookup(name)
-            case ast.Tuple(items) | ast.List(items):
+            case ast.Tuple(items):
                 return tuple(map(self._evaluate, items))
+            case ast.List(items):
+                return Items(map(self._evaluate, items))
             case ast.Slice(start, stop, step):
                 return slice(*(part and self._evaluate(part) for part in (start, stop, step)))
             case ast.UnaryOp(op, operand):
@@ -136,9 +172,11 @@ class Interpreter:
             case ast.Compare():
                 return self._compare(node)
             case ast.Subscript(subject, index):
-                operands = self._evaluate(subject), self._evaluate(index), isinstance(index, ast.Tuple)
-                return self._apply(node, calls.indexed, *operands)
-            case ast.Attribute(subject, name) if self._is_module(subject):
+                items, place = self._evaluate(subject), self._evaluate(index)
+                if isinstance(items, tuple) and type(place) is int:  # the other items are nothing to wait for
+                    return calls.indexed(items, place)
+                return self._apply(node, calls.indexed, items, place)
+            case ast.Attribute(subject, name) if _module(subject, self.variables) == "":
                 return self._constant(name, [])
             case ast.Attribute(subject, name):
                 value = self._evaluate(subject)
@@ -172,14 +210,8 @@ class Interpreter:
         hint = suggestion(name, [*variables, *CONSTANTS, *dtypes.NAMES, "True", "False", "None"])
         raise UnknownName(f"unknown name {name}{hint or f'{known}; name an input with {name}=FILE'}")
 
-    def _is_module(self, node: ast.expr) -> bool:
-        match node:
-            case ast.Name(name) | ast.Attribute(ast.Name(name), "linalg"):
-                return name in ("np", "numpy") and name not in self.variables
-        return False
-
     def _operate(self, node: ast.expr | ast.stmt, op: ast.AST, *operands: Any) -> Any:
-        if type(op) not in calls.OPERATORS:
+        if type(op) not in calls.OPERATORS:  # `is` and `in`
             raise Error("this operator is not part of the expression language")
         return self._apply(node, calls.operate, type(op), *operands)
 
@@ -199,12 +231,15 @@ class Interpreter:
             case ast.Name(name):
                 operands = node.args
             case ast.Attribute(subject, name):
-                operands = node.args if self._is_module(subject) else [subject, *node.args]
+                module = _module(subject, self.variables)
+                name, operands = f"{module}.{name}" if module else name, [subject] * (module is None) + node.args
             case _:
                 raise Error("only a function's name can be called")
         chooses = name == "where" and operands
         args = self._conditional(operands[0], operands[1:]) if chooses else [self._evaluate(arg) for arg in operands]
         keywords = {keyword.arg or "**": self._evaluate(keyword.value) for keyword in node.keywords}
+        keywords |= (drawn := calls.fresh_seed(name, keywords))
+        self.seeds += drawn.values()
         return self._apply(node, calls.bound(name, args, keywords), args, keywords)
 
 

@@ -1,6 +1,6 @@
 """The stored entries of nodes that are slices and element-wise functions of one sparse tensor."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from tensorcli.core.dtypes import DType
 from tensorcli.core.entries import Entries
 from tensorcli.core.passes import Pass
 from tensorcli.core.regions import Region, Shape, shape_of, whole
-from tensorcli.core.sparse import Portion, Sparse, row_interval
+from tensorcli.core.sparse import Portion, Scattered, Sparse, row_interval
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.ir.graph import ArgsOf, Map, Node, Source, View, args_as_written, walk
@@ -88,12 +88,34 @@ class StoredEntries(NamedTuple):
         """The row-major positions and the values."""
         return workspace.run(self.visited(workspace.budget, partial(flat_entries, self.functions.shape[-1])))
 
+    def of_rows(self, rows: range, cols: range | None = None) -> Entries:
+        """As `Sparse.entries`. It has no crops, which would number the rows anew."""
+        entries = self.tensor.entries(rows, cols)
+        return entries._replace(values=self.values_of(entries))
+
+    def values_of(self, entries: Entries) -> Array:
+        return entries.values if self.functions.is_identity else self.functions.of_entries(entries)[0]
+
     def cropped(self, view: View) -> StoredEntries:
         """Those in a view's region, in their old order."""
         shape, region = view.args[0].shape, tuple(axis if axis.step > 0 else axis[::-1] for axis in view.region)
         crop: Callable[[Entries], Entries] = partial(_cropped, self.functions, shape, region)
         rows = self.rows if self.crops else row_interval(shape, region)
         return self._replace(rows=rows, crops=(*self.crops, crop), functions=Functions(view, [view]))
+
+
+class Listed(Scattered):
+    """The entries of a node, to be stored so that any of its rows can be read. They may get another `shape`."""
+
+    def __init__(self, stored: StoredEntries, shape: Shape) -> None:
+        super().__init__(stored.tensor.name, shape, stored.fills[0].dtype, stored.tensor.stored)
+        self._entries, self.fill = stored, stored.fills[0][0]
+
+    def parts(self) -> Iterable[Tensor]:
+        return (self._entries.tensor,)
+
+    def pieces(self, workspace: Workspace) -> Iterator[tuple[Array, Array]]:
+        return self._entries.flat(workspace)
 
 
 def flat_entries(width: int, entries: Entries, blocks: list[Array]) -> tuple[Array, Array]:

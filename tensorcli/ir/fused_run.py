@@ -22,8 +22,9 @@ from tensorcli.core.loops.text import Untraceable
 from tensorcli.core.regions import Region, Shape, replaced, shape_of
 from tensorcli.ir.graph import Constant, Map, Node, Reduce
 from tensorcli.ir.nest import DEPTH, Layout, common_order, loop_table
-from tensorcli.ir.program import Program, place
+from tensorcli.ir.program import Program
 from tensorcli.ir.reducer import SHORT_AXIS
+from tensorcli.ir.windows import place
 from tensorcli.kernels import elementwise
 from tensorcli.kernels.keys import is_nan
 

@@ -12,7 +12,8 @@ from tensorcli.core.loops import Stake
 from tensorcli.core.regions import Region
 from tensorcli.ir.fused_run import FusedRun, is_traceable
 from tensorcli.ir.graph import Constant, Map, Node, Reduce
-from tensorcli.ir.program import Instruction, Program, Window, place
+from tensorcli.ir.program import Instruction, Program
+from tensorcli.ir.windows import Window, place, size_of
 from tensorcli.kernels import elementwise
 
 # What NumPy takes for each byte that it reads from the cache or writes to it, in nanoseconds.
@@ -50,7 +51,7 @@ def _runs(plain: Program, most_arrays: int) -> Iterator[list[int]]:
     old, run = plain.instructions, list[int]()
 
     def size(slot: int) -> int:
-        return prod(len(positions) for _, positions in old[slot].window)
+        return size_of(old[slot].window)
 
     def arrays(slots: list[int]) -> int:
         """How many large ones it would take and give, if it ended here."""
@@ -75,8 +76,7 @@ def _runs(plain: Program, most_arrays: int) -> Iterator[list[int]]:
 
 
 def _is_fusible(instruction: Instruction) -> bool:
-    has_many = any(len(positions) > 1 for _, positions in instruction.window)
-    return has_many and bool(instruction.inputs) and is_traceable(_node(instruction))
+    return size_of(instruction.window) > 1 and bool(instruction.inputs) and is_traceable(_node(instruction))
 
 
 def _saving(members: Program, inputs: dict[int, Node]) -> float:

@@ -136,7 +136,7 @@ def args_as_written(node: Node) -> Sequence[Node]:
     return node.args
 
 
-def constant(value: Array, dtype: DType) -> Node:
+def constant(value: Array, dtype: DType) -> Constant:
     return Constant(np.asarray(value, dtype).tobytes(), dtype)
 
 

@@ -26,6 +26,7 @@ class Traversal(NamedTuple):
     ordered: bool = False  # row-major slabs, in order
     result_bytes: int = 0  # handed back to the main thread for each element
     reduced: Axes = ()  # blocks should be deep along these axes, and follow each other along them
+    state_bytes: int = 0  # handed back for each task, however much it reads
 
 
 def unchanged(xp: Namespace, region: Region, *blocks: Array) -> tuple[Array, ...]:

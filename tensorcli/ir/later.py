@@ -7,13 +7,14 @@ its operands, and not in a closure: that is how the planner knows which pipes an
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from operator import getitem
 from typing import Any, Final, Self
 
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error, Misfit, stems_from
 from tensorcli.core.regions import Shape
-from tensorcli.ir.graph import Node
-from tensorcli.ir.value import Value
+from tensorcli.ir.graph import Node, zeros
+from tensorcli.ir.value import Items, Value, typed
 
 # The length that a mask is taken to keep, so that mistakes after it can be found before it is counted.
 GUESSED_LENGTH = 1_000_003
@@ -55,7 +56,7 @@ def awaited(later: Later[list[Node]], like: Sequence[Node]) -> list[Node]:
 
 def contents(thing: Any) -> Iterator[Any]:
     """The things in lists, tuples, dicts and slices, however they are nested."""
-    if type(thing) in (list, tuple, dict, slice):
+    if type(thing) in (list, tuple, Items, dict, slice):
         parts = (thing.start, thing.stop, thing.step) if isinstance(thing, slice) else thing
         for part in thing.values() if isinstance(thing, dict) else parts:
             yield from contents(part)
@@ -65,7 +66,7 @@ def contents(thing: Any) -> Iterator[Any]:
 
 def changed(thing: Any, change: Callable[[Any], Any]) -> Any:
     """The same nesting, with each of its `contents` changed."""
-    if type(thing) in (list, tuple):
+    if type(thing) in (list, tuple, Items):
         return type(thing)(changed(part, change) for part in thing)
     if type(thing) is dict:
         return {key: changed(part, change) for key, part in thing.items()}
@@ -90,6 +91,18 @@ def call[Outcome](function: Callable[..., Eventually[Outcome]], *operands: Any) 
             if not stems_from(error, Misfit):
                 error.args = (re.sub(f"{GUESSED_LENGTH}|{GUESSED_LENGTH:,}", "?", str(error)),)
                 raise
-        else:  # a plain number may come from the guessed length, so nothing can be told from it
-            later.guess = trial if isinstance(trial, Value) else trial.guess if isinstance(trial, Later) else None
+        else:
+            if type(trial) is tuple and trial and all(isinstance(item, Value | Later) for item in trial):
+                return tuple(Later(getitem, later, at).guessing(_guess(it)) for at, it in enumerate(trial))  # type: ignore[return-value]
+            later.guess = _guess(trial)
     return later
+
+
+def _guess(trial: Any) -> Value | None:
+    """A plain number may come from the guessed length, so nothing can be told from it."""
+    return trial if isinstance(trial, Value) else trial.guess if isinstance(trial, Later) else None
+
+
+def any_length(dtype: DType, *others: int) -> Value:
+    """A guess whose first axis is not known."""
+    return typed(zeros((GUESSED_LENGTH, *others), dtype))

@@ -44,6 +44,15 @@ class Needs(NamedTuple):
         span, run, chunk = (tuple(1 if axis is None else old[axis] for axis in axes) for old in self[:3])
         return self._replace(span=span, run=run, chunk=chunk)
 
+    def of_a_source(self, budget: Budget) -> Needs:
+        """As a file's would be, which has either runs or chunks, and no chunk too large for a task."""
+        if not self.chunk_weight:
+            return self
+        chunk = [*longest([self.run, self.chunk])]
+        while prod(chunk) > 1 and prod(chunk) * self.chunk_weight > max(budget.chunk_bytes, self.largest_chunk):
+            chunk[chunk.index(max(chunk))] = -(-max(chunk) // 2)
+        return self._replace(run=self.span, chunk=tuple(chunk))
+
     def scaled(self, factor: float) -> Needs:
         return self._replace(weight=self.weight * factor, chunk_weight=self.chunk_weight * factor)
 

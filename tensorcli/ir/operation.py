@@ -31,7 +31,7 @@ class Planning(Protocol):
     def is_piped(self, tensor: Tensor) -> bool:
         """Whether it can be read only once."""
 
-    def evaluator(self, node: Node) -> Schedule:
+    def evaluator(self, node: Node, block: Shape | None = None) -> Schedule:
         """A way to compute any region of a node that one pass can compute, in any order."""
 
     def has_large_room(self, nbytes: int) -> bool: ...
@@ -45,6 +45,8 @@ class Operation(Call):
 
     # Whether lowering asks for the `entries` of its arguments, each alone.
     reads_entries = False
+    # Whether what it becomes computes its arguments anew for each read.
+    nests = False
 
     def lower(self, plan: Planning) -> Eventually[list[Node]] | None:
         """Simpler nodes that stand for its parts. Its arguments are ready. A reduction that gives None is folded."""

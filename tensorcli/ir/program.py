@@ -5,13 +5,10 @@ from typing import Any, NamedTuple
 
 from tensorcli.core.arrays import Array
 from tensorcli.core.device import Device
-from tensorcli.core.regions import Region, as_slice
+from tensorcli.core.regions import Region
 from tensorcli.ir.graph import Map, Node, Source
+from tensorcli.ir.windows import Window, place
 from tensorcli.kernels import elementwise
-
-# The part of a node that a block needs. Each axis has its positions, and the axis of the pass that picks among
-# them; or None, if every block needs them all.
-type Window = tuple[tuple[int | None, range], ...]
 
 
 class Instruction(NamedTuple):
@@ -58,10 +55,6 @@ class Program:
             for index in self.released[slot]:
                 del values[index]
         return [values[index] for index in self.results]
-
-
-def place(window: Window, region: Region) -> Region:
-    return tuple(positions if axis is None else positions[as_slice(region[axis])] for axis, positions in window)
 
 
 def _is_ufunc(node: Node | None) -> bool:

@@ -1,6 +1,6 @@
 """The one evaluator of graphs. It compiles one without barriers into the instructions that compute a block."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ from tensorcli.core.device import CPU, Device
 from tensorcli.core.dtypes import DType
 from tensorcli.core.layout import FEW_COLUMNS, row_major
 from tensorcli.core.loops import Stake
-from tensorcli.core.regions import Region, Shape, as_slice, shape_of
+from tensorcli.core.regions import Region, Shape, as_slice, shape_of, whole
 from tensorcli.core.tensor import Tensor
 from tensorcli.ir.graph import (
     ArgsOf,
@@ -29,7 +29,8 @@ from tensorcli.ir.graph import (
     args_as_written,
     walk,
 )
-from tensorcli.ir.program import Instruction, Program, Window, place
+from tensorcli.ir.program import Instruction, Program
+from tensorcli.ir.windows import Reach, Window, cut, growth, hulls, place, size_of, window_of
 
 if TYPE_CHECKING:
     from tensorcli.ir.fusion import Fused
@@ -47,29 +48,44 @@ class Schedule:
         args_of: ArgsOf = args_as_written,
         spanned: Sequence[int] = (),
         folds: Sequence[Reduce | None] = (),
+        block: Shape | None = None,
     ) -> None:
         """Every block covers all of the `spanned` axes, so a lane kernel and its neighbours share their reads.
 
-        A root with one of `folds` gives the state of that reduction for its block.
+        A root with one of `folds` gives the state of that reduction for its block. The shape of a usual `block`
+        settles which shifted parts of a node are computed together. Without one, none are.
         """
         self._instructions: dict[int, Instruction] = {}
         self.reads: dict[int, tuple[Tensor, Window]] = {}
-        shape, uses = roots[0].shape, partial(_uses, args_of)
-        self._window = window = _spanning(_window(enumerate(map(range, shape))), spanned, shape)
+        shape = roots[0].shape
+        self._window = window = _spanning(window_of((at, range(n), 0) for at, n in enumerate(shape)), spanned, shape)
+        wider = _wider_windows(roots, window, args_of, block) if block else {}
+        self.halos = [0] * len(shape)  # the longest along each axis of the pass
+        for axis, _, halo in (reach for hull in wider.values() for reach in hull):
+            if axis is not None:
+                self.halos[axis] = max(self.halos[axis], halo)
+        self.growth = max((growth(hull, block or ()) for hull in wider.values()), default=1)
+
+        def uses(use: Use) -> list[Use]:
+            return [(use[0], wider[use])] if use in wider else _uses(args_of, use)
+
         wanted = list(zip(roots, folds or [None] * len(roots), strict=True))
         slots: dict[Use, int] = {}
         folded: dict[Node | None, int] = {}
         # The deepest argument goes first, so that few finished ones are held meanwhile.
         for use in walk([(root, window) for root in roots], lambda use: sorted(uses(use), key=_deepest_first)):
             args = uses(use)
-            slots[use] = self._add(self._instruction(*use, args, tuple(slots[arg] for arg in args)))
+            inputs = tuple(slots[arg] for arg in args)
+            slots[use] = self._add(
+                _cut(use, wider[use], inputs) if use in wider else self._instruction(*use, args, inputs)
+            )
             for fold in (fold for root, fold in wanted if fold and (root, window) == use):
                 folded[fold] = self._add(_reduction(fold, use, slots[use]))
         self._plain = Program(self._instructions, [folded.get(fold, slots[root, window]) for root, fold in wanted])
         self._kinds = {(node.dtype, _function_name(node)) for node, _ in slots}
         self._computing = len(folded) + sum(isinstance(node, Map | Call) for node, _ in slots)
         self.computes = bool(self._computing)
-        self._widest = max((window for _, window in slots), key=lambda it: prod(len(axis) for _, axis in it))
+        self._widest = max((window for _, window in slots), key=size_of)
         self._fusing, self._fused = Stake(), list["Fused"]()
         live = self.most_live = 0
         for slot, released in self._plain.released.items():
@@ -152,16 +168,35 @@ def _uses(args_of: ArgsOf, use: Use) -> list[Use]:
     args = args_of(node) if node.size else []
     match node:
         case View() if args:
-            inner: list[tuple[int | None, range]] = [(None, positions) for positions in node.region]
-            for axis, (followed, positions) in zip(node.axes, window, strict=True):
+            inner: list[Reach] = [(None, positions, 0) for positions in node.region]
+            for axis, (followed, positions, halo) in zip(node.axes, window, strict=True):
                 if axis is not None:
-                    inner[axis] = followed, node.region[axis][as_slice(positions)]
-            return [(args[0], _window(inner))]
+                    inner[axis] = followed, node.region[axis][as_slice(positions)], halo
+            return [(args[0], window_of(inner))]
         case Part():
             return [(call, _spanning(window, node.call.axes, call.shape)) for call in args]
         case Call():
             return [(arg, _spanning(window, node.axes, arg.shape)) for arg in args]
     return [(arg, _broadcast(window, arg.shape)) for arg in args]
+
+
+def _wider_windows(roots: Sequence[Node], window: Window, args_of: ArgsOf, block: Shape) -> dict[Use, Window]:
+    """The uses that are cut from a hull. Each node is looked at after all those that use it."""
+    wanted: dict[Node, dict[Window, None]] = {root: {window: None} for root in roots}
+    wider: dict[Use, Window] = {}
+    for node in reversed([*walk(roots, args_of)]):
+        windows = [*wanted.pop(node, ())]
+        around = hulls(windows, block) if len(windows) > 1 and not isinstance(node, Call) else windows
+        wider |= {(node, own): hull for own, hull in zip(windows, around, strict=True) if own not in around}
+        for arg, part in (use for hull in dict.fromkeys(around) for use in _uses(args_of, (node, hull))):
+            wanted.setdefault(arg, {})[part] = None
+    return wider
+
+
+def _cut(use: Use, hull: Window, inputs: tuple[int, ...]) -> Instruction:
+    (node, window), axes = use, tuple(range(len(hull)))
+    function = partial(_rearrange, [*axes], cut(hull, window))
+    return Instruction(function, inputs, window=window, node=View(node, whole(node.shape), axes))
 
 
 def _function_name(node: Node) -> str:
@@ -172,25 +207,18 @@ def _deepest_first(use: Use) -> int:
     return -use[0].depth
 
 
-def _window(axes: Iterable[tuple[int | None, range]]) -> Window:
-    """A single position follows nothing, so that equal windows compare equal."""
-    return tuple((None if len(positions) == 1 else followed, positions) for followed, positions in axes)
-
-
 def _broadcast(window: Window, shape: Shape) -> Window:
     own = window[len(window) - len(shape) :]
-    return tuple((None, range(1)) if length == 1 else axis for axis, length in zip(own, shape, strict=True))
+    return tuple((None, range(1), 0) if length == 1 else axis for axis, length in zip(own, shape, strict=True))
 
 
 def _spanning(window: Window, axes: Sequence[int], shape: Shape) -> Window:
-    return tuple((None, range(shape[axis])) if axis in axes else old for axis, old in enumerate(window))
+    return tuple((None, range(shape[axis]), 0) if axis in axes else old for axis, old in enumerate(window))
 
 
 def _within(window: Window, region: Region, tile: Region) -> tuple[Any, ...]:
-    inside = [
-        slice(part.start - around.start, part.stop - around.start) for part, around in zip(region, tile, strict=True)
-    ]
-    return (*(slice(None) if axis is None else inside[axis] for axis, _ in window), ...)
+    inside = [(own.start - around.start, own.stop - around.start) for own, around in zip(region, tile, strict=True)]
+    return (*(slice(None) if at is None else slice(inside[at][0], inside[at][1] + halo) for at, _, halo in window), ...)
 
 
 def _read(tensor: Tensor, xp: Namespace, *, region: Region) -> Array:

@@ -13,12 +13,12 @@ from tensorcli.core.workspace import Workspace
 
 
 class Temporary(Tensor, Sink):
-    travels = True
     _storage: InMemory | RawFile
 
     def __init__(self, label: str, shape: Shape, dtype: DType, in_memory: bool, is_large: bool = False) -> None:
         """A large one is in memory, and counts against a share of the budget of its own."""
         self.label, self.shape, self.dtype, self.in_memory, self.is_large = label, shape, dtype, in_memory, is_large
+        self.travels = not in_memory
         self.order, self.reads_afresh = None if in_memory else tuple(range(len(shape))), not in_memory
 
     @property
@@ -73,3 +73,6 @@ class _Reshaped(Tensor):
 
     def read(self, region: Region) -> Array:
         return self._temporary.stored_as(self.shape).read(region)
+
+    def read_pieces(self, lane: Region, pieces: Sequence[range]) -> Array:
+        return self._temporary.stored_as(self.shape).read_pieces(lane, pieces)

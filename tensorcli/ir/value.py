@@ -21,6 +21,10 @@ from tensorcli.kernels.elementwise import Bounds
 Number = bool | int | float | complex  # not a `type` statement, which `isinstance` would refuse
 
 
+class Items(tuple[Any, ...]):
+    """A list in square brackets. It differs from a tuple only as an index, where it is one tensor and not several."""
+
+
 class Fault(NamedTuple):
     """Elements that are wrong, such as a division by zero. It is an error only if they are used."""
 
@@ -179,7 +183,7 @@ def _from_list(items: tuple[Any, ...]) -> Value:
             return [plain(inner) for inner in item]
         node = (value := as_result(item)).node
         if not isinstance(node, Constant) or value.missing:
-            raise Error("a list may hold only numbers")
+            raise Error("a list may hold only numbers here; join tensors with array([a, b])")
         return node.value.item()
 
     try:

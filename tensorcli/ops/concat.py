@@ -10,18 +10,19 @@ import numpy as np
 
 from tensorcli.core import dtypes
 from tensorcli.core.arrays import Array
-from tensorcli.core.device import CPU
+from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error, Misfit
-from tensorcli.core.regions import Region, Shape, checked_axis, checked_shape, overlap, replaced, shape_of
+from tensorcli.core.regions import Region, Shape, changed_at, checked_axis, checked_shape, overlap, replaced
 from tensorcli.core.sparse import Scattered
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.ir import graph
+from tensorcli.ir.computed import Computed
 from tensorcli.ir.entries import StoredEntries
 from tensorcli.ir.graph import Node, Part, Source
-from tensorcli.ir.needs import longest
+from tensorcli.ir.needs import combined, run_shape
 from tensorcli.ir.operation import Operation, Planning
-from tensorcli.ir.sparsity import is_sparse
+from tensorcli.ir.sparsity import may_be_sparse
 from tensorcli.ir.value import Value, as_result, describe, typed
 from tensorcli.ops import shaping
 from tensorcli.ops.arguments import as_integer
@@ -58,17 +59,21 @@ def join_named(named: Sequence[tuple[str, Value]], axis: int, stack: bool) -> Va
         if replaced(value.shape, free, 0) != replaced(first.shape, free, 0):
             rule = "--stack needs one shape" if stack else f"they may differ only along axis {axis}"
             raise Misfit(f"{name} has shape {value.shape} and {first_name} has {first.shape}; {rule}")
-    types = {value.dtype for _, value in named}
-    if len(types) > 1:
-        types = {dtypes.widened(dtype) if dtypes.is_ml(dtype) else dtype for dtype in types}
-    dtype = np.result_type(*types)
-    if all(map(dtypes.is_integer, types)) and not dtypes.is_integer(dtype):
-        dtype = dtypes.INT64
+    dtype = common_dtype(value for _, value in named)
     parts = [(name, astype(expand_dims(value, axis) if stack else value, dtype)) for name, value in named]
     if not any(part.missing for _, part in parts):
         return typed(joined([part.checked(f" of {name}") for name, part in parts], axis))
     together = joined([missing.with_gaps(part).checked(f" of {name}") for name, part in parts], axis)
     return missing.from_gaps(typed(together), typed(parts[0][1].node))
+
+
+def common_dtype(values: Iterable[Value]) -> DType:
+    """NumPy's, but int64 where that would turn integers into floats."""
+    types = {value.dtype for value in values}
+    if len(types) > 1:
+        types = {dtypes.widened(dtype) if dtypes.is_ml(dtype) else dtype for dtype in types}
+    dtype = np.result_type(*types)
+    return dtypes.INT64 if all(map(dtypes.is_integer, types)) and not dtypes.is_integer(dtype) else dtype
 
 
 def joined(nodes: Sequence[Node], axis: int) -> Node:
@@ -85,38 +90,35 @@ def _pieces(node: Node, axis: int) -> Sequence[Node]:
 
 
 class Join(Operation):
-    reads_entries = True
+    reads_entries = nests = True
 
     def __init__(self, args: tuple[Node, ...], shape: Shape, axis: int) -> None:
         super().__init__(args, shape, (args[0].dtype,), (axis,))
-        self.holds_entries = all(map(is_sparse, args))
+        self.holds_entries = all(map(may_be_sparse, args))
 
     def lower(self, plan: Planning) -> list[Node]:
         entries = [stored for arg in self.args if (stored := plan.entries([arg])) and stored.keeps_zeros]
-        return [Source(JoinedEntries(self, entries) if len(entries) == len(self.args) else Joined(self, plan))]
+        return [Source(JoinedEntries(self, entries) if len(entries) == len(self.args) else Joined(plan, self))]
 
 
-class Joined(Tensor):
-    def __init__(self, join: Join, plan: Planning) -> None:
-        self.shape, self.dtype, (self._axis,), nodes = join.shape, join.dtype, join.axes, join.args
-        self._edges = list(accumulate((node.shape[self._axis] for node in nodes), initial=0))
-        self._schedules, all_needs = [*map(plan.evaluator, nodes)], [*map(plan.needs, nodes)]
-        if any(needs.chunk_weight for needs in all_needs):
-            self.chunks = longest(needs.chunk for needs in all_needs)
-        run, own = all_needs[0].run, nodes[0].shape
+class Joined(Computed):
+    def __init__(self, plan: Planning, join: Join) -> None:
+        super().__init__(plan, join, join.args)
+        (self._axis,), largest = join.axes, max(self.operands, key=lambda operand: prod(operand.shape))
+        self._edges = list(accumulate((node.shape[self._axis] for node in join.args), initial=0))
+        needs, run, own = combined(operand.needs for operand in self.operands), largest.needs.run, largest.shape
         self.order = tuple(sorted(range(len(own)), key=lambda at: 0 if run[at] == 1 else 1 + (run[at] == own[at])))
-
-    def parts(self) -> Iterable[Tensor]:
-        return (tensor for schedule in self._schedules for tensor, _ in schedule.reads.values())
+        if not needs.chunk_weight:
+            needs = needs._replace(run=run_shape(plan.budget, self.shape, self.dtype.itemsize, self.order))
+        self.needs = needs._replace(weight=max(self.dtype.itemsize, largest.needs.weight))
 
     def read(self, region: Region) -> Array:
         axis, edges, positions = self._axis, self._edges, region[self._axis]
         pieces = []
         for index in range(bisect_right(edges, positions[0]) - 1, bisect_left(edges, positions[-1] + 1)):
             _, inside = overlap(positions, edges[index], edges[index + 1])
-            own = (*region[:axis], range(edges[index + 1] - edges[index])[inside], *region[axis + 1 :])
-            if prod(shape_of(own)):
-                pieces += self._schedules[index].run(CPU, own, own, {})
+            if own := range(edges[index + 1] - edges[index])[inside]:
+                pieces.append(self.operands[index].read(changed_at(region, axis, own)))
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis)
 
 

@@ -9,15 +9,16 @@ from tensorcli.core.dtypes import FLOAT64
 from tensorcli.core.errors import Error
 from tensorcli.core.tensor import Positions
 from tensorcli.ir.graph import Source
+from tensorcli.ir.later import contents
 from tensorcli.ir.value import Value, as_result, typed, union
-from tensorcli.ops.arguments import as_axis, as_real
+from tensorcli.ops.arguments import as_axis, as_real, plain
 from tensorcli.ops.elementwise.casts import as_asked
 from tensorcli.ops.elementwise.composite import add, multiply
 from tensorcli.ops.shaping import broadcast_to, sliced
 
 
 @lru_cache(64)
-def _positions(length: int) -> Value:
+def positions(length: int) -> Value:
     return typed(Source(Positions(length)), (0, max(0, length - 1)))
 
 
@@ -25,7 +26,7 @@ def coord(x: Any, axis: Any) -> Value:
     """Each element's own position along an axis."""
     shape = as_result(x).shape
     axis = as_axis(axis, shape)
-    return broadcast_to(sliced(_positions(shape[axis]), (..., *[None] * (len(shape) - 1 - axis))), shape)
+    return broadcast_to(sliced(positions(shape[axis]), (..., *[None] * (len(shape) - 1 - axis))), shape)
 
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Value:
@@ -37,11 +38,16 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Va
         length = int(-((start - stop) // step))
     else:
         length, step = ceil((stop - start) / step), float(start + step) - start  # the step that NumPy takes
-    value = add(multiply(_positions(max(0, length)), step), start)
+    value = add(multiply(positions(max(0, length)), step), start)
     return as_asked(value, dtype)
 
 
 def array(values: Any, /, dtype: Any = None) -> Value:
+    """A list of tensors is stacked."""
+    if isinstance(values, tuple) and any(isinstance(plain(it), Value) for it in contents(values)):
+        from tensorcli.ops.concat import stack
+
+        values = stack(tuple(map(array, values)))
     return as_asked(values, dtype)
 
 

@@ -1,6 +1,6 @@
 """Exact quantiles, from sorted lanes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import floor, nan
 from typing import Any
 
@@ -10,9 +10,11 @@ from tensorcli.core.errors import Error
 from tensorcli.core.regions import replaced
 from tensorcli.ir import graph
 from tensorcli.ir.graph import Node
+from tensorcli.ir.jobs import kept
 from tensorcli.ir.value import Value, as_value, typed
 from tensorcli.ops import shaping
 from tensorcli.ops.arguments import as_list, as_real
+from tensorcli.ops.concat import stack
 from tensorcli.ops.creation import full
 from tensorcli.ops.elementwise import composite
 from tensorcli.ops.elementwise.arithmetic import apply, compare, where
@@ -31,7 +33,11 @@ def quantile(scale: int, skip_nan: bool, a: Any, q: Any, axis: Any = None, *, ke
     (value, spoilt), shape = over.by_skipping_nan(), replaced(over.value.shape, over.axes, 1)
     if value.dtype.kind == "c":
         raise Error("a quantile needs real numbers, not complex ones")
-    if not over.count:
+    if over.groups:
+        rows = stack(
+            tuple(spoilt(it) for it in _of_groups(Reducing(value, over.groups, skip_nan=bool(over.skipped)), shares))
+        )
+    elif not over.count:
         rows = full((len(shares), *shape), nan)
     else:
         if len(over.axes) != 1:
@@ -82,6 +88,25 @@ def _between_neighbours(lanes: Reducing, shares: Sequence[float]) -> Value:
         fraction = part(composite.subtract(ranks, whole_ranks).node, 0, many)
     between = typed(graph.mapped(interpolate, [below.node, above.node, fraction.node], FLOAT64))
     return where(apply("isnan", None, last), nan, between)  # NaN sorts last, and makes the answer NaN
+
+
+def _of_groups(lanes: Reducing, shares: Sequence[float]) -> Iterator[Value]:
+    from tensorcli.ops.sets import reordered
+
+    assert lanes.groups
+    (axis,), (rising, starts) = lanes.axes, lanes.groups.in_order(lanes.value)
+    rising = typed(kept("to keep the sorted groups", [rising.node])[0])
+    top = composite.maximum(composite.subtract(present(lanes), 1), 0)
+
+    def ranked(ranks: Value) -> Value:
+        places = full(replaced(rising.shape, [axis], starts.node.size), composite.add(starts, ranks))
+        return widened_for(reordered(rising, places, axis), FLOAT64)
+
+    for share in shares:
+        whole = typed(graph.cast((exact := composite.multiply(top, float(share))).node, INT64), top.bounds)
+        ends = [ranked(it).checked() for it in (whole, composite.minimum(composite.add(whole, 1), top))]
+        between = typed(graph.mapped(interpolate, [*ends, composite.subtract(exact, whole).node], FLOAT64))
+        yield where(apply("isnan", None, ranked(top)), nan, between)
 
 
 def median(skip_nan: bool, a: Any, axis: Any = None, *, keepdims: Any = False) -> Value:

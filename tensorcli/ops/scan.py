@@ -10,7 +10,8 @@ import numpy as np
 
 from tensorcli.core.arrays import Array, Namespace
 from tensorcli.core.dtypes import DType
-from tensorcli.core.regions import Region
+from tensorcli.core.errors import Error
+from tensorcli.core.regions import Region, replaced
 from tensorcli.core.workspace import Workspace
 from tensorcli.ir.graph import Kernel, Node, Source
 from tensorcli.ir.jobs import Blocks, Job, OnBlocks, Traversal, Work
@@ -20,7 +21,10 @@ from tensorcli.ir.needs import run_shape
 from tensorcli.ir.operation import Planning
 from tensorcli.ir.schedule import along_lanes
 from tensorcli.ir.temporary import Temporary
-from tensorcli.ir.value import Value
+from tensorcli.ir.value import Value, as_result
+from tensorcli.ops.arguments import as_axis, as_flag
+from tensorcli.ops.concat import concatenate
+from tensorcli.ops.creation import full
 from tensorcli.ops.elementwise.casts import as_asked
 from tensorcli.ops.reduce.reducing import accumulated, along_one_axis, widened_for
 
@@ -34,6 +38,17 @@ def running(name: str, skip_nan: bool, a: Any, axis: Any = None, dtype: Any = No
     )
     totals = totals if totals.is_integer else over.rounded(totals)
     return as_asked(replace(totals, missing=None if skip_nan else over.missing), dtype)
+
+
+def cumulative(name: str, x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: Any = False) -> Value:
+    value = as_result(x)
+    if axis is None and len(value.shape) > 1:
+        raise Error(f"shape {value.shape} has several axes, so axis= is needed")
+    totals = running(name, False, value, axis, dtype)
+    if not as_flag(include_initial, "include_initial"):
+        return totals
+    axis = as_axis(axis or 0, totals.shape)
+    return concatenate((full(replaced(totals.shape, [axis], 1), int(name == "multiply"), totals.dtype), totals), axis)
 
 
 def _accumulate(xp: Namespace, lanes: Array, *, name: str, dtype: DType, length: int) -> tuple[Array]:

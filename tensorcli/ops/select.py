@@ -4,12 +4,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 from math import prod
-from typing import Any
 
 from tensorcli.core.arrays import Array, Namespace
 from tensorcli.core.dtypes import BOOL, DType, index_for
 from tensorcli.core.entries import Entries
-from tensorcli.core.errors import Error, Misfit
 from tensorcli.core.layout import row_major
 from tensorcli.core.regions import Region, Shape, flat_start
 from tensorcli.core.workspace import Spool, Workspace
@@ -22,22 +20,11 @@ from tensorcli.ir.operation import Planning
 from tensorcli.ir.value import Value
 from tensorcli.kernels.nonzero import compacted, compacts, flat_positions, picked
 from tensorcli.ops.elementwise import missing
-from tensorcli.ops.shaping import expanded, is_mask, sliced
 
 
-def masked(value: Value, items: tuple[Any, ...]) -> Later[Value]:
-    """An index with a bool mask. The result's length depends on the data, so it comes later."""
-
-    picks = [place for place, item in enumerate(items) if is_mask(item) or type(item) is int]
-    if sum(map(is_mask, items)) > 1 or picks[-1] - picks[0] >= len(picks):
-        raise Error("use one mask to an index, and apply it in a step of its own: x[0][:, mask]")
-    full = expanded(items, value.shape)
-    place = next(place for place, item in enumerate(full) if is_mask(item))
-    mask, first = missing.condition(full[place]).settled(), sum(type(item) is not int for item in full[:place])
-    value = sliced(value, (*full[:place], *[slice(None)] * len(mask.shape), *full[place + 1 :]))
-    before, after = value.shape[:first], value.shape[first + len(mask.shape) :]
-    if value.shape != (*before, *mask.shape, *after):
-        raise Misfit(f"a mask of shape {mask.shape} does not fit shape {value.shape} at axis {first}")
+def masked(value: Value, mask: Value, axis: int) -> Later[Value]:
+    """A mask of the axes from `axis` on. The result's length depends on the data, so it comes later."""
+    mask, before, after = missing.condition(mask).settled(), value.shape[:axis], value.shape[axis + len(mask.shape) :]
     spread = graph.broadcast(graph.reshape(mask.node, (*mask.shape, *[1] * len(after))), value.shape)
     others = prod(before) * prod(after)
 

@@ -6,21 +6,28 @@ from typing import Any
 
 from tensorcli.core.dtypes import BOOL
 from tensorcli.core.errors import Error, Misfit, counted
-from tensorcli.core.regions import Shape, checked_shape
+from tensorcli.core.regions import Region, Shape, checked_shape
 from tensorcli.ir import graph
-from tensorcli.ir.value import Value, as_result, describe
-from tensorcli.ops.arguments import as_axes, as_axis, as_integer, as_integers, plain
+from tensorcli.ir.value import Value, as_result
+from tensorcli.ops.arguments import MOST_LISTED, as_axes, as_axis, as_integer, as_integers, plain
 
 
 def sliced(value: Value, items: tuple[Any, ...]) -> Value:
     """NumPy's basic indexing: integers, slices, None and `...`."""
+    region, axes = basic_index(value.shape, items)
+    result = value.moved(lambda node: graph.view(node, region, axes))
+    return replace(result, file_column=value.file_column and axes[-1:] == [len(value.shape) - 1])
+
+
+def basic_index(shape: Shape, items: tuple[Any, ...]) -> tuple[Region, list[int | None]]:
+    """What it takes, and the old axis of each new one."""
     region: list[range] = []
     axes: list[int | None] = []
-    for item in expanded(items, value.shape):
+    for item in expanded(items, shape):
         if item is None:
             axes.append(None)
             continue
-        axis, length = len(region), value.shape[len(region)]
+        axis, length = len(region), shape[len(region)]
         if isinstance(item, slice):
             parts = [
                 None if part is None else as_integer(part, "a slice") for part in (item.start, item.stop, item.step)
@@ -30,15 +37,16 @@ def sliced(value: Value, items: tuple[Any, ...]) -> Value:
             positions = range(length)[slice(*parts)]
             region.append(positions if len(positions) > 1 else range(positions.start, positions.start + len(positions)))
             axes.append(axis)
-        elif isinstance(plain(item), Value | tuple):
-            raise Error(f"an index is a number, a slice or a bool mask, not {describe(item)}; see take_along_axis")
         elif -length <= (index := as_integer(item, "an index")) < length:
             region.append(range(index % length, index % length + 1))
         else:
-            raise Misfit(f"index {index} is out of range for axis {axis} of shape {value.shape}")
+            raise Misfit(f"index {index} is out of range for axis {axis} of shape {shape}")
     checked_shape([1] * len(axes))
-    result = value.moved(lambda node: graph.view(node, tuple(region), axes))
-    return replace(result, file_column=value.file_column and axes[-1:] == [len(value.shape) - 1])
+    return tuple(region), axes
+
+
+def is_tensor_index(item: Any) -> bool:
+    return is_mask(item) or isinstance(plain(item), Value | tuple)
 
 
 def is_mask(item: Any) -> bool:
@@ -76,8 +84,12 @@ def swapaxes(a: Any, axis1: Any, axis2: Any) -> Value:
 
 def moveaxis(a: Any, source: Any, destination: Any) -> Value:
     shape = as_result(a).shape
-    order = list(range(len(shape)))
-    order.insert(as_axis(destination, shape), order.pop(as_axis(source, shape)))
+    olds, news = as_axes(source, shape), as_axes(destination, shape)
+    if len(olds) != len(news):
+        raise Error("moveaxis needs as many destinations as sources")
+    order = [axis for axis in range(len(shape)) if axis not in olds]
+    for new, old in sorted(zip(news, olds, strict=True)):
+        order.insert(new, old)
     return transpose(a, tuple(order))
 
 
@@ -105,7 +117,9 @@ def squeeze(a: Any, axis: Any = None) -> Value:
 
 def expand_dims(a: Any, axis: Any) -> Value:
     value = as_result(a)
-    return sliced(value, (*[slice(None)] * as_axis(axis, (*value.shape, 1)), None))
+    longer = (*value.shape, *[1] * len(as_integers(axis, "axis")))
+    added = as_axes(axis, longer)
+    return sliced(value, tuple(None if at in added else slice(None) for at in range(len(longer))))
 
 
 def flip(m: Any, axis: Any = None) -> Value:
@@ -115,7 +129,7 @@ def flip(m: Any, axis: Any = None) -> Value:
 
 
 def broadcast_to(array: Any, shape: Any) -> Value:
-    value, shape = as_result(array), checked_shape(as_integers(shape, "a length"))
+    value, shape = as_result(array), as_shape(shape)
     fits = (own in (1, length) for own, length in zip(value.shape[::-1], shape[::-1], strict=False))
     if len(value.shape) > len(shape) or not all(fits):
         raise Misfit(f"shape {value.shape} does not broadcast to {shape}")
@@ -125,3 +139,38 @@ def broadcast_to(array: Any, shape: Any) -> Value:
 def length(a: Any) -> int:
     shape = as_result(a).shape
     return shape[as_axis(0, shape)]
+
+
+def as_shape(thing: Any) -> Shape:
+    return checked_shape(as_integers(thing, "a length"))
+
+
+def as_tensors(things: Any) -> tuple[Value, ...]:
+    """The items of a list, or the rows of a tensor."""
+    return tuple(map(as_result, things)) if isinstance(things, tuple) else unstack(things)
+
+
+def part(value: Value, axis: int, *limits: int | None) -> Value:
+    """A slice along one axis."""
+    return sliced(value, (*[slice(None)] * axis, slice(*limits)))
+
+
+def along(vector: Value, axis: int, rank: int) -> Value:
+    """A vector, to broadcast along one axis of so many."""
+    return sliced(vector, (..., *[None] * (rank - 1 - axis)))
+
+
+def unstack(x: Any, /, axis: Any = 0) -> tuple[Value, ...]:
+    value = as_result(x)
+    if value.shape[axis := as_axis(axis, value.shape)] > MOST_LISTED:
+        raise Misfit(f"axis {axis} of shape {value.shape} is too long to take apart")
+    return tuple(sliced(value, (*[slice(None)] * axis, place)) for place in range(value.shape[axis]))
+
+
+def matrix_transpose(x: Any, /) -> Value:
+    return swapaxes(x, -1, -2)
+
+
+def size(a: Any, axis: Any = None) -> int:
+    shape = as_result(a).shape
+    return prod(shape[each] for each in as_axes(axis, shape))

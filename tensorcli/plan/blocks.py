@@ -1,5 +1,6 @@
 """The blocks that a pass gets, from what its nodes need."""
 
+from collections.abc import Sequence
 from functools import partial
 from math import inf, prod
 from typing import NamedTuple
@@ -71,6 +72,16 @@ def choose_blocking(budget: Budget, shape: Shape, needs: Needs, traversal: Trave
     block = grown(unit, tile, elements, axes)
     # A tile a little over one block would be cut into a block and a sliver.
     return Blocking(tile if prod(tile) < 1.5 * prod(block) else block, tile)
+
+
+def deepened(budget: Budget, shape: Shape, needs: Needs, halos: Sequence[int]) -> Needs:
+    """Blocks are to be many times as long as their halos, as far as a tile has room."""
+    for times in (16, 8, 4, 2) if any(halos) else ():
+        lengths = zip(shape, needs.span, halos, strict=True)
+        span = tuple(min(size, times * halo) if halo and own == 1 else own for size, own, halo in lengths)
+        if prod(span) * needs.weight <= budget.tile_bytes:
+            return needs._replace(span=span)
+    return needs
 
 
 def _run(block: Shape, shape: Shape) -> int:

@@ -148,11 +148,11 @@ class Draft:
                 self._buffered.add(stream)
                 self.add(BufferPipe(reason, stream, tensor))
 
-    def evaluator(self, node: Node) -> Schedule:
+    def evaluator(self, node: Node, block: Shape | None = None) -> Schedule:
         self.buffer(
             (source.tensor for source in self.sources([node])), "to read a pipe or a deflated member in any order"
         )
-        return Schedule([self.resolve(node)], self.args_of)
+        return Schedule([self.resolve(node)], self.args_of, block=block)
 
     # Temporaries
 

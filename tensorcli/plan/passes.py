@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from math import prod, sqrt
 from typing import Any
 
@@ -15,10 +16,13 @@ from tensorcli.ir.lanes import PLACED
 from tensorcli.ir.needs import Needs, combined, no_needs, run_shape
 from tensorcli.ir.schedule import Schedule
 from tensorcli.ir.temporary import Temporary
-from tensorcli.plan.blocks import choose_blocking
+from tensorcli.plan.blocks import choose_blocking, deepened
 from tensorcli.plan.draft import Draft
 from tensorcli.plan.steps import BlockPass
 from tensorcli.plan.survey import Survey
+
+# The length of a block along each axis, until it is known.
+ROOMY_BLOCK = 1024
 
 
 class StartOver(Exception):
@@ -87,7 +91,9 @@ class Passes:
         piped = draft.read_again((it for it in sources if draft.is_piped(it.tensor)), done, surely=False)
         draft.buffer((source.tensor for source in piped), "to read a pipe or a deflated member more than once")
         chunked = draft.read_again(
-            (it for it in sources if it.tensor.chunks and it.size <= nodes[0].size), done, surely=True
+            (it for it in sources if (it.tensor.chunks or draft.needs(it).costly) and it.size <= nodes[0].size),
+            done,
+            surely=True,
         )
         return self._hold(chunked, cost.DECODING, "to decode it only once")
 
@@ -215,7 +221,8 @@ class Passes:
         spanned = [axis for axis, length in enumerate(shape) if needs.span[axis] == length]
         goals = [] if isinstance(work, OnBlocks) else work
         folds = [goal.node if isinstance(goal.node, Reduce) else None for goal in goals]
-        schedule = Schedule(nodes, draft.args_of, spanned, folds)
+        scheduled = partial(Schedule, nodes, draft.args_of, spanned, folds)
+        schedule = scheduled(tuple(min(length, ROOMY_BLOCK) for length in shape))
         if not needs.costly:  # the arrays that are live at once must share the cache and the budget
             crowding = 2 if schedule.most_live >= 3 and not traversal.reduced else 1
             needs = needs._replace(weight=needs.weight * max(crowding, schedule.most_live / 16))
@@ -227,6 +234,8 @@ class Passes:
             )
         pipes = sum(map(draft.is_piped, piped))
         traversal = traversal._replace(ordered=traversal.ordered or bool(pipes))
+        if not traversal.ordered:
+            needs = deepened(budget, shape, needs, schedule.halos)
         if not (blocking := choose_blocking(budget, shape, needs, traversal)):
             if traversal.ordered:
                 return self._prepared_pass(
@@ -239,6 +248,12 @@ class Passes:
             if draft.waiting(nodes):
                 raise StartOver
             return self._prepared_pass(nodes, work, traversal, least, reason)
+        if any(schedule.halos):
+            schedule = scheduled(blocking.block)
+            if pipes:  # the shifted parts that are now apart would each read it
+                draft.buffer(
+                    _out_of_order(schedule, shape, blocking.tile), "to read a pipe or a deflated member in any order"
+                )
         step = BlockPass(reason, schedule, shape, needs, traversal, blocking, pipes, work)
         if not budget.allows(max(step.computing_bytes, step.decoding_bytes)) and (calls := self._separable(nodes)):
             draft.choose(apart=calls)
@@ -278,6 +293,6 @@ def _out_of_order(schedule: Schedule, shape: Shape, tile: Shape) -> Iterator[Ten
     readers = Counter(tensor.stream for tensor, _ in schedule.reads.values())
     for tensor, window in schedule.reads.values():
         slowest_first = [window[axis] for axis in tensor.order or () if len(window[axis][1]) > 1]
-        leading = [axis for axis, positions in slowest_first[: len(cut_axes)] if positions.step > 0]
+        leading = [axis for axis, positions, halo in slowest_first[: len(cut_axes)] if positions.step > 0 and not halo]
         if readers[tensor.stream] > 1 or leading != cut_axes:
             yield tensor

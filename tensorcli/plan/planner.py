@@ -14,8 +14,9 @@ from tensorcli.core.budget import Budget
 from tensorcli.core.sparse import Scattered
 from tensorcli.core.workspace import Workspace
 from tensorcli.ir import graph
+from tensorcli.ir.computed import effort_of
 from tensorcli.ir.entries import StoredEntries
-from tensorcli.ir.graph import Node, Reduce, Reshape, Source, walk
+from tensorcli.ir.graph import Map, Node, Reduce, Reshape, Source, View, walk
 from tensorcli.ir.jobs import UNKNOWN, Answer, Chore, Compute, Directly, Goal, Job, Keep, OnBlocks, OnEntries, Write
 from tensorcli.ir.later import Awaited, Later, awaited, changed, waited_for
 from tensorcli.ir.operation import Operation
@@ -31,6 +32,7 @@ type OrderEntries = Callable[[Scattered], Later[list[Node]]]
 
 
 MOST_NESTED_JOBS = 16
+MOST_EFFORT = 4
 
 
 class Plan(NamedTuple):
@@ -196,6 +198,9 @@ class Planner(Draft):
                 self.replace(barrier, awaited(later, [barrier])[0])
             case Source(tensor=Scattered() as tensor):
                 self.replace(barrier, awaited(self._order_entries(tensor), [barrier])[0])
+            case Operation() if barrier.nests and (laborious := self._laborious(barrier.args)):
+                (copy_of_it,) = Passes(self).keep([laborious], "to compute once what many blocks need", is_job=True)
+                self.replace(laborious, copy_of_it)
             case Operation() if not isinstance(barrier, Reduce) or survey.is_sparse_reduction(barrier):
                 for arg in barrier.args if barrier.reads_entries else ():
                     self._settle_sparsity([arg])
@@ -208,6 +213,14 @@ class Planner(Draft):
             case _:
                 return False
         return True
+
+    def _laborious(self, args: Sequence[Node]) -> Node | None:
+        """The first node on the way to an argument that already goes through the inputs several times."""
+        for node in map(self.resolve, args):
+            if effort_of(source.tensor for source in self.sources([node])) > MOST_EFFORT:
+                inner = self._laborious(node.args) if isinstance(node, Map | View) else None
+                return inner or (node if node not in self.survey([node]).sparse else None)
+        return None
 
     # Sparsity
 

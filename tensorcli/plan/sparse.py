@@ -32,6 +32,12 @@ def unsettled(draft: Draft, nodes: Sequence[Node]) -> list[tuple[Node, Node]]:
         copies = [*map(graph.tensor_of, Passes(draft).keep(scalars, "to find the numbers that a sparse tensor meets"))]
         fetching = Chore[list[Node]]("", "whether its zeros stay zeros", Directly(partial(_constants, copies), copies))
         return list(zip(scalars, awaited(fetching, scalars), strict=True))
+    if isinstance(base, Map):
+        from tensorcli.plan import combinations
+
+        args = [arg for arg in draft.args_of(base) if arg.shape == base.shape and _base(draft, [arg])]
+        inner = next(filter(None, (unsettled(draft, [arg]) for arg in args)), None)
+        return inner or combinations.settled(draft, base, {arg: entries(draft, [arg]) for arg in args})
     if not isinstance(base, View):
         return []
     if inner := unsettled(draft, base.args):
@@ -42,7 +48,7 @@ def unsettled(draft: Draft, nodes: Sequence[Node]) -> list[tuple[Node, Node]]:
 
 def entries(draft: Draft, nodes: Sequence[Node]) -> StoredEntries | None:
     """Of nodes with nothing `unsettled`."""
-    if not (base := _base(draft, nodes)):
+    if not (base := _base(draft, nodes)) or isinstance(base, Map):
         return None
     functions = Functions(base, [draft.resolve(node) for node in nodes], draft.args_of)
     if isinstance(base, View):

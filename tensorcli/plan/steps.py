@@ -17,6 +17,7 @@ from tensorcli.ir.jobs import Directly, Goal, OnBlocks, OnEntries, Traversal
 from tensorcli.ir.needs import Needs
 from tensorcli.ir.schedule import Schedule
 from tensorcli.ir.temporary import Temporary
+from tensorcli.ir.windows import size_of
 from tensorcli.plan.blocks import Blocking
 
 # Arrays that a kernel makes besides its result. Sorting with indices is the hungriest.
@@ -98,9 +99,12 @@ class BlockPass(Step):
     def batch(self, budget: Budget) -> int:
         if self.pipes or self.traversal.result_bytes:
             return 1
-        return max(
-            1, min(len(self.grid) // 32, int(budget.tile_bytes // (prod(self.blocking.tile) * self.needs.weight)))
-        )
+        tile, traversal = self.blocking.tile, self.traversal
+        tile_bytes = prod(tile) * self.needs.weight
+        # A state is cleared and merged once for each task, which must be small beside the reading.
+        deep = prod(-(-self.shape[axis] // tile[axis]) for axis in traversal.reduced)
+        for_state = min(deep, len(self.grid) // 8, int(8 * traversal.state_bytes // tile_bytes))
+        return max(1, for_state, min(len(self.grid) // 32, int(budget.tile_bytes // tile_bytes)))
 
     @property
     def decoding_bytes(self) -> float:
@@ -110,10 +114,11 @@ class BlockPass(Step):
     @property
     def computing_bytes(self) -> float:
         arrays = min(self.schedule.most_live, 2 + len(self.schedule.reads)) + KERNEL_ARRAYS
-        return prod(self.blocking.block) * self.needs.weight * arrays
+        return prod(self.blocking.block) * self.needs.weight * self.schedule.growth * arrays
 
     def tasks(self, budget: Budget) -> tuple[int, int]:
         waiting = 2 * prod(self.blocking.tile) * (self.traversal.result_bytes + self.needs.weight * self.pipes)
+        waiting += 2 * self.traversal.state_bytes
         return -(-len(self.grid) // self.batch(budget)), int(self.decoding_bytes + self.computing_bytes + waiting)
 
     def is_afterthought(self, budget: Budget) -> bool:
@@ -123,7 +128,7 @@ class BlockPass(Step):
         return is_at_hand and bool(reached) and prod(self.shape) * self.needs.weight <= budget.tile_bytes
 
     def reads(self) -> Iterable[tuple[Tensor, int]]:
-        return ((tensor, prod(len(axis) for _, axis in window)) for tensor, window in self.schedule.reads.values())
+        return ((tensor, size_of(window)) for tensor, window in self.schedule.reads.values())
 
     def described(self, budget: Budget) -> dict[str, Any]:
         return super().described(budget) | {"block": self.blocking.block}

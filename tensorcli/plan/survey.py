@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tensorcli.core.budget import Budget
 from tensorcli.core.regions import Shape, replaced, shape_of
 from tensorcli.core.sparse import Scattered
+from tensorcli.ir.computed import Computed
 from tensorcli.ir.graph import ArgsOf, Call, Constant, Lanes, Map, Node, Part, Reduce, Source, View, walk
 from tensorcli.ir.lanes import PLACED
 from tensorcli.ir.later import Awaited
@@ -33,7 +34,7 @@ class Survey:
         self.barriers: dict[Node, None] = {}  # an ordered set
         for node in walk(roots, args_of):
             args = args_of(node)
-            note_sparse(self.sparse, node, args)
+            note_sparse(self.sparse, node, args, combinations=True)
             if apart := [arg for arg in args if isinstance(arg, Part) and arg in choices.apart and arg in self.needs]:
                 self.barriers.update(dict.fromkeys(apart))
             elif all(arg in self.needs for arg in args) and (needs := self._needs(node, args)):
@@ -65,6 +66,8 @@ class Survey:
 
     def _source(self, node: Source) -> Needs:
         tensor, itemsize = node.tensor, node.dtype.itemsize
+        if isinstance(tensor, Computed):
+            return tensor.needs.of_a_source(self.budget)
         needs = no_needs(node.shape, itemsize)
         if tensor.chunks:
             chunk = tuple(map(min, tensor.chunks, node.shape, strict=True))

@@ -91,6 +91,8 @@ def _facts(report: Report) -> list[tuple[str, Any]]:
 
 
 def _fact_text(name: str, fact: Any) -> str:
+    if name == "seeds":
+        return " and ".join(map(str, fact))
     if name == "density":
         return f"{100 * fact:.3g}%"
     return place_text(fact) if isinstance(fact, list) else f"{fact:,}" if isinstance(fact, int) else str(fact)

@@ -79,16 +79,22 @@ def where(condition: Any, x: Any, y: Any) -> Value:
     if all(value.is_integer for value in branches):
         bounds, nominal = rules.hull(*(value.bounds for value in branches)), _common(branches, nominal=True)
         dtype = _widen(_common(branches, nominal=False), bounds, subtracts=False)
-        chosen, other = (astype(as_result(value), dtype) for value in branches)
+        first, other = (astype(as_result(value), dtype) for value in branches)
         bounds = _clamped(bounds, dtype)
     else:
         dtype = dtypes.widened(_loop("add", _promotable(branches, nominal=True))[-1])
-        chosen, other = (replace(value, node=graph.cast(value.node, dtype)) for value in branches)
-    node = graph.mapped(elementwise.select, [test.node, chosen.node, other.node], dtype)
-    used = [test, chosen.only_where(test.node), other.only_where(logical_not(test).node)]
+        first, other = (replace(value, node=graph.cast(value.node, dtype)) for value in branches)
+    node = graph.mapped(elementwise.select, [test.node, first.node, other.node], dtype)
+    used = [test, first.only_where(test.node), other.only_where(logical_not(test).node)]
     masks = [value.missing or graph.constant(False, BOOL) for value in branches]
-    mask = graph.mapped(elementwise.select, [test.node, *masks], BOOL) if chosen.missing or other.missing else None
+    mask = graph.mapped(elementwise.select, [test.node, *masks], BOOL) if first.missing or other.missing else None
     return replace(derived(node, used, bounds, nominal), missing=mask)
+
+
+def chosen(mask: Value, new: Value, old: Value) -> Value:
+    """`where` between two values of one dtype, which it keeps."""
+    result = where(mask, new, old)
+    return replace(result, node=graph.cast(result.node, old.dtype), nominal=old.nominal)
 
 
 def logical_not(x: Any) -> Value:

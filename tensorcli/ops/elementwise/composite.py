@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from tensorcli.core import dtypes
-from tensorcli.core.dtypes import BOOL, FLOAT64
+from tensorcli.core.dtypes import BOOL, FLOAT64, INT32
 from tensorcli.core.errors import Error
 from tensorcli.ir import graph
 from tensorcli.ir.value import Value, as_result, as_value, broadcast_operands, derived
 from tensorcli.ops.arguments import as_flag, as_integer, as_real
 from tensorcli.ops.elementwise import bounds, kernels, missing
-from tensorcli.ops.elementwise.arithmetic import apply, compare, floating, where
+from tensorcli.ops.elementwise.arithmetic import apply, compare, floating, logical, where
 
 add = partial(apply, "add", bounds.add)
 subtract = partial(apply, "subtract", bounds.subtract)
@@ -27,6 +27,11 @@ absolute = partial(apply, "absolute", bounds.absolute)
 minimum = partial(apply, "minimum", bounds.minimum)
 maximum = partial(apply, "maximum", bounds.maximum)
 exp = partial(apply, "exp", None)
+sqrt = partial(apply, "sqrt", None)
+conjugate = partial(apply, "conjugate", bounds.same)
+equal, not_equal = partial(compare, "equal"), partial(compare, "not_equal")
+less, less_equal = partial(compare, "less"), partial(compare, "less_equal")
+both, either = partial(logical, "logical_and"), partial(logical, "logical_or")
 
 
 def rounding(name: str, x: Any) -> Value:
@@ -130,6 +135,23 @@ def complex_part(name: str, x: Any) -> Value:
     if dtypes.kind(value.dtype) != "c":
         return value if name == "real" else replace(where(True, 0, value), missing=value.missing)
     return derived(graph.mapped(kernels.function, [value.node], np.finfo(value.dtype).dtype, name=name), [value])
+
+
+def is_complex(wanted: bool, x: Any) -> Value:
+    return (not_equal if wanted else equal)(complex_part("imag", x), 0)
+
+
+def in_two(name: str, x: Any) -> tuple[Value, ...]:
+    """`frexp` or `modf`."""
+    if (value := floating(x)).dtype.kind == "c":
+        raise Error(f"{name} does not take {value.dtype}")
+    types = value.dtype, INT32 if name == "frexp" else value.dtype
+    nodes = (graph.mapped(kernels.one_of_two, [value.node], it, name=name, which=at) for at, it in enumerate(types))
+    return tuple(derived(node, [value]) for node in nodes)
+
+
+def divmod_(a: Any, b: Any, /) -> tuple[Value, Value]:
+    return floor_divide(a, b), remainder(a, b)
 
 
 def angle(z: Any) -> Value:

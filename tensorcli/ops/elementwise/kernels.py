@@ -70,6 +70,10 @@ def function(xp: Namespace, *blocks: Array, name: str, **keywords: object) -> Ar
     return getattr(xp, name)(*blocks, **keywords)
 
 
+def one_of_two(xp: Namespace, block: Array, *, name: str, which: int) -> Array:
+    return getattr(xp, name)(block)[which]
+
+
 def erf(xp: Namespace, block: Array) -> Array:
     from scipy import special
 

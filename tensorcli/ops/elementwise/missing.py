@@ -32,6 +32,12 @@ def condition(thing: Any) -> Value:
     return replaced_by(truth(thing), False)
 
 
+def refused(value: Value, user: str) -> Value:
+    """For what has no answer if a cell is missing."""
+    cause = f"{user} cannot skip the missing cell{{at}}; give such cells a value with nan_to_num"
+    return replace(value, missing=None).failing(value.missing, cause) if value.missing else value
+
+
 def float_for(dtype: DType) -> DType:
     """The type in which NaN can stand beside a type's values."""
     return np.result_type(dtypes.widened(dtype), FLOAT32)

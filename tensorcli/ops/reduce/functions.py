@@ -6,12 +6,12 @@ from typing import Any
 
 from tensorcli.core import dtypes
 from tensorcli.core.dtypes import BOOL, FLOAT64, INT64
-from tensorcli.core.errors import Error
-from tensorcli.core.regions import replaced
+from tensorcli.core.errors import Error, Misfit
+from tensorcli.core.regions import Shape, replaced
 from tensorcli.ir import graph
-from tensorcli.ir.value import Value, holds
+from tensorcli.ir.value import Value, as_result, derived, holds
 from tensorcli.kernels import elementwise
-from tensorcli.ops.arguments import as_real, plain
+from tensorcli.ops.arguments import as_axes, as_flag, as_real, plain
 from tensorcli.ops.creation import full
 from tensorcli.ops.elementwise import bounds, composite, missing
 from tensorcli.ops.elementwise.arithmetic import apply, compare, floating, where
@@ -38,6 +38,36 @@ def mean(skip_nan: bool, a: Any, axis: Any = None, dtype: Any = None, *, keepdim
     else:
         summed = _folded(over, "add")
     return as_asked(over.float_result(composite.divide(summed, present(over))), dtype)
+
+
+def spread_weights(weights: Any, shape: Shape, axis: Any) -> Value:
+    """They are one for each position along the axes, or else have as many axes as the tensor."""
+    given = as_result(weights)
+    if given.shape not in (shape, ()):
+        axes = as_axes(axis, shape)
+        if given.shape == tuple(shape[at] for at in axes):
+            order = [axes.index(at) if at in axes else None for at in range(len(shape))]
+            given = given.moved(lambda node: graph.transpose(node, order))
+        elif len(given.shape) != len(shape):
+            raise Misfit(f"weights of shape {given.shape} fit neither shape {shape} nor its lengths along axis=")
+    return full(shape, given)
+
+
+def average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False) -> Any:
+    """A missing cell is left out with its weight, and so is a cell whose weight is missing."""
+    value = as_result(a)
+    given = widened_for(spread_weights(1 if weights is None else weights, value.shape, axis), FLOAT64)
+    terms = composite.multiply(widened_for(value, FLOAT64), given)
+    weighted, summed = (
+        total("add", False, it, axis, keepdims=keepdims) for it in (terms, replace(given, missing=terms.missing))
+    )
+    if weights is not None:
+        summed = summed.failing(composite.equal(summed, 0).node, "the weights add up to zero{at}")
+    dtype = composite.divide(
+        *(as_asked(1, as_result(it).dtype) for it in (value, value if weights is None else weights))
+    ).dtype
+    ratio, summed = (derived(graph.cast(it.node, dtype), [it]) for it in (composite.divide(weighted, summed), summed))
+    return (ratio, summed) if as_flag(returned, "returned") else ratio
 
 
 def spread(
@@ -97,12 +127,12 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Va
         return over.float_result(apply("sqrt", None, over.result(squares)))
     sizes = composite.absolute(widened_for(over.value, FLOAT64))
     if abs(order) == inf:
-        result = extreme("max" if order > 0 else "min", False, sizes, over.axes, keepdims=True)
+        result = extreme("max" if order > 0 else "min", False, sizes, over.axis, keepdims=True)
     elif order == 0:
-        result = count_nonzero(sizes, over.axes, keepdims=True)
+        result = count_nonzero(sizes, over.axis, keepdims=True)
     else:
         result = composite.power(
-            total("add", False, composite.power(sizes, order), over.axes, keepdims=True), 1 / order
+            total("add", False, composite.power(sizes, order), over.axis, keepdims=True), 1 / order
         )
     return over.float_result(over.result(result.node))
 
@@ -112,14 +142,14 @@ def _shifted_exponentials(over: Reducing, finite_shift: bool) -> tuple[Value, Va
     value = floating(over.value)
     if value.dtype.kind == "c":
         raise Error("this needs real numbers, not complex ones")
-    if over.count:
-        shift = extreme("max", False, value, over.axes, keepdims=True)
+    if over.count or over.groups:
+        shift = extreme("max", False, value, over.axis, keepdims=True)
     else:
         shift = full(replaced(value.shape, over.axes, 1), 0, value.dtype)
     if finite_shift:
         shift = where(compare("less", composite.absolute(shift), inf), shift, 0)
-    exponentials = composite.exp(composite.subtract(value, shift))
-    return exponentials, total("add", False, exponentials, over.axes, keepdims=True), shift
+    exponentials = composite.exp(composite.subtract(value, over.groups.spread(shift) if over.groups else shift))
+    return exponentials, total("add", False, exponentials, over.axis, keepdims=True), shift
 
 
 def softmax(x: Any, axis: Any = -1) -> Value:

@@ -1,5 +1,6 @@
 """What every function of lanes starts and ends with: its axes, its missing cells, its faults and its type."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import replace
 from math import inf, nan, prod
@@ -26,16 +27,37 @@ from tensorcli.ops.reduce.reducers import Ufunc
 from tensorcli.ops.shaping import squeeze
 
 
+class Grouping(ABC):
+    """Stands in the place of an axis, which a reduction then shortens to one position for each group."""
+
+    axis: int
+    sizes: Value  # along that axis
+
+    @abstractmethod
+    def reduce(self, reducer: Reducer, node: Node) -> list[Node]: ...
+
+    @abstractmethod
+    def spread(self, value: Value) -> Value:
+        """Each group's slice at the positions of its members."""
+
+    @abstractmethod
+    def in_order(self, value: Value) -> tuple[Value, Value]:
+        """Each group's elements side by side and sorted, and where each group starts."""
+
+
 class Reducing:
     """A value and the axes that a function works over."""
 
     def __init__(self, a: Any, axis: Any, keepdims: Any = True, skip_nan: bool = False) -> None:
         value = as_result(a)
-        self.axes: Axes = tuple(sorted(as_axes(axis, value.shape)))
-        self.keepdims = as_flag(keepdims, "keepdims")
+        self.groups = axis if isinstance(axis, Grouping) else None
+        self.axes: Axes = (self.groups.axis,) if self.groups else tuple(sorted(as_axes(axis, value.shape)))
+        self.axis = self.groups or self.axes  # for another reduction over the same
+        self.keepdims = as_flag(keepdims, "keepdims") or bool(self.groups)
         self.skip_nan = skip_nan and not value.is_integer
         self.missing = value.missing and graph.broadcast(value.missing, value.shape)
         self.count = prod(value.shape[axis] for axis in self.axes)
+        self.counts = self.groups.sizes if self.groups else self.count
         # Faults are checked before they spread, as their position is still known; unless a branch may discard them.
         self.value = replace(value, faults=tuple(fault for fault in value.faults if not fault.in_branch)).settled()
         self._faults = tuple(
@@ -49,7 +71,7 @@ class Reducing:
         )
 
     def reduce(self, reducer: Reducer, node: Node) -> list[Node]:
-        return reduced(reducer, node, self.axes)
+        return self.groups.reduce(reducer, node) if self.groups else reduced(reducer, node, self.axes)
 
     def count_of(self, mask: Node) -> Value:
         return self.result(self.reduce(Ufunc("add", INT64), mask)[0], (0, self.count))
@@ -77,7 +99,7 @@ class Reducing:
         return floats, lambda result: where(real_nan, nan, result)
 
     def require_elements(self, name: str) -> None:
-        if not self.count:
+        if not self.count and not self.groups:
             raise Misfit(f"{name} of an empty axis has no answer: the shape is {self.value.shape}")
 
     def result(self, node: Node, limits: elementwise.Bounds | None = None) -> Value:
@@ -89,7 +111,7 @@ class Reducing:
 
     def finish(self, value: Value, added_axes: int = 0) -> Value:
         """A reduction's result, perhaps with new axes in front. It is missing where its whole lane is."""
-        empty = compare("equal", self.count_of(self.missing), self.count).node if self.missing and self.count else None
+        empty = compare("equal", self.count_of(self.missing), self.counts).node if self.missing and self.count else None
         return self.squeezed(replace(value, missing=empty), added_axes)
 
     def float_result(self, value: Value) -> Value:
@@ -113,7 +135,7 @@ def widened_for(a: Any, dtype: Any) -> Value:
 
 def present(over: Reducing) -> Value | int:
     """How many elements of each lane count."""
-    return composite.subtract(over.count, over.count_of(skipped)) if (skipped := over.skipped) else over.count
+    return composite.subtract(over.counts, over.count_of(skipped)) if (skipped := over.skipped) else over.counts
 
 
 def accumulated(over: Reducing, name: str, run: Callable[[Node, DType], Node]) -> Value:

@@ -5,12 +5,13 @@ from functools import partial
 from typing import Any
 
 from tensorcli.core.dtypes import INT64
+from tensorcli.core.errors import Error
 from tensorcli.ir.graph import Node
 from tensorcli.ir.lanes import LaneOperation
 from tensorcli.ir.later import Eventually
 from tensorcli.ir.operation import Planning
 from tensorcli.ir.value import Value, as_result
-from tensorcli.ops.arguments import as_flag
+from tensorcli.ops.arguments import as_flag, as_integer
 from tensorcli.ops.elementwise import missing
 from tensorcli.ops.reduce.reducing import along_one_axis
 from tensorcli.ops.sort.kernels import sort_block
@@ -38,6 +39,12 @@ def sort(
 ) -> Value:
     """`kind` and `stable` are accepted so that pasted code works: every sort is stable."""
     return sorted_lanes(a, axis, as_flag(descending, "descending"), not indices, indices)[0]
+
+
+def top_k(a: Any, k: Any, /, *, axis: Any = -1, mode: Any = "largest", sorted: Any = True) -> tuple[Value, ...]:
+    if mode not in ("largest", "smallest") or (count := as_integer(k, "k")) < 0:
+        raise Error("top_k takes a k that is not negative, and the mode 'largest' or 'smallest'")
+    return tuple(sorted_lanes(a, axis, mode == "largest", True, True, count))
 
 
 class Sort(LaneOperation):

@@ -45,6 +45,8 @@ def _segment(sort: LaneOperation, plan: Planning) -> int | None:
     needs, budget = plan.needs(sort.args[0]), plan.budget
     across = prod(replaced(needs.run, [sort.axis], 1)) * max(needs.weight, 8)
     segment = int(min(max(64 * sort.length, 2 * budget.block_bytes // across), budget.tile_bytes // across))
+    if needs.costly:  # it is cheaper to compute in thinner blocks than to store
+        segment = max(segment, min(8 * sort.length, budget.tile_bytes // 8))
     return segment if 8 * sort.length <= segment < sort.args[0].shape[sort.axis] else None
 
 

@@ -1,0 +1,1 @@
+"""Folds of slices into groups."""

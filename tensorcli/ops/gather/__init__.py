@@ -1,0 +1,1 @@
+"""Elements at positions that a tensor gives."""

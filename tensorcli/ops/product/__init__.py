@@ -1,0 +1,1 @@
+"""Matrix products, and all else that is a sum of products."""
