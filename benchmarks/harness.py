@@ -94,6 +94,11 @@ class Row(NamedTuple):
         return self.seconds[self.fastest_peer] / self.seconds[OURS]
 
 
+def _is_mostly_a_hole(path):
+    """Such a file stands for one that is too large to be read whole."""
+    return path.stat().st_blocks * 512 < path.stat().st_size // 100
+
+
 class Bench:
     def __init__(self, folder, seed, repeat, device, memory, profile):
         self.profile = profile
@@ -119,7 +124,8 @@ class Bench:
         measure(OURS)
         written = sum(path.stat().st_size for path in (self.runs / OURS).iterdir() if not path.is_symlink())
         piped = re.match(r"cat (\S+) \| ", job.command)
-        sources = ["-" if piped and name == piped[1] else name for name in inputs]
+        read = (name for name, path in inputs.items() if not _is_mostly_a_hole(path))
+        sources = ["-" if piped and name == piped[1] else name for name in read]
         commands[FLOOR] = (piped[0] if piped else "") + shlex.join(
             ["python", str(HERE / "floor.py"), str(written), *sources]
         )
@@ -171,7 +177,7 @@ class Bench:
             subprocess.run([sys.executable, "-c", start + script], cwd=home, check=True)
             os.sync()  # or writing it out would fall in someone's time
             (home / "done").touch()
-        if (home / name).is_file():
+        if (home / name).is_file() and not _is_mostly_a_hole(home / name):
             subprocess.run(["cat", home / name], stdout=subprocess.DEVNULL, check=True)  # into the page cache
         return home / name
 

@@ -49,6 +49,19 @@ COMMANDS = {
         "r = real(x); r -= r.max({axis}, keepdims=True); np.exp(r, out=r)\n"
         "r /= r.sum({axis}, 'f8', keepdims=True).astype(r.dtype)",
     ),
+    "gather": ("eval 'take(x, i, {axis})' x={x} i=picks.npy", "r = x.take(load('picks.npy'), {axis})"),
+    "max by key": (
+        "eval 'max(x, axis={axis}, by=k)' x={x} k=keys.npy",
+        "x, k = wide(x), load('keys.npy')\n"
+        "r = np.stack([x.compress(k == n, {axis}).max({axis}) for n in np.unique(k)], {axis})",
+    ),
+    "product": (
+        "eval 'tensordot(float32(x > 0), w, ({axis}, 0))' x={x} w=weights.npy",
+        "r = np.tensordot((x > 0).astype('f4'), load('weights.npy'), ({axis}, 0))",
+    ),
+    "unique": ("eval 'unique(x)' {x}", "r = np.unique(x.astype('f4') if x.dtype == 'f2' else x, sorted=True)"),
+    "histogram": ("eval 'histogram(x, 64, (-2, 6))[0]' {x}", "r = np.histogram(wide(x), 64, (-2, 6))[0]"),
+    "difference": ("eval 'diff(x, axis={axis})' {x}", "r = np.diff(x if x.dtype == bool else wide(x), axis={axis})"),
     "convert": ("convert {x}", "r = x"),
     "concat": ("concat {x} {x} --axis {axis}", "r = np.concatenate([x, x], {axis})"),
     "count": ("where --count -e 'x > 0' {x}", "r = np.count_nonzero(x > 0)"),
@@ -171,6 +184,13 @@ def _job(case):
     inputs, piped = {file: make}, case.storage == "pipe"
     if case.command == "unsort":
         inputs["order.npy"] = f"np.save(name, rng.random({case.shape}, 'f4').argsort({case.axis}))"
+    length = case.shape[case.axis]
+    others = {
+        "picks.npy": f"rng.integers(0, {length}, {min(length, 1 << 24)})",
+        "keys.npy": f"rng.integers(0, 12, {length}, 'u1')",
+        "weights.npy": f"draw(({length}, {max(1, min(8, length // 2, (1 << 24) // length))}))",
+    }
+    inputs |= {name: f"np.save(name, {it})" for name, it in others.items() if name in COMMANDS[case.command][0]}
     twin = file.replace("x", "twin", 1)
     if case.command == "diff":
         inputs[twin] = f"rng = generator({file!r})\n{make}"
@@ -199,6 +219,6 @@ def _job(case):
         f"{feed}tensorcli {arguments} {output}",
         {label: feed + line for label, line in peers.items()},
         inputs,
-        tolerance=1e-5 * (case.command in ("mean", "softmax", "info --stats")),
+        tolerance=1e-3 if case.command == "product" else 1e-5 * (case.command in ("mean", "softmax", "info --stats")),
         answer=ANSWERS.get(case.command, ""),
     )

@@ -73,7 +73,7 @@ diff(a) | diff(t, 2, 0) | diff(a > 0) | diff(a, prepend=0, append=b) | a[2:] + a
 a[::-1][1:] - a[::-1][:-1] | y = a[1:, 1:] + a[:-1, 1:] + a[1:, :-1]; y[1:, :-1] - y[:-1, 1:]
 y = diff(a, axis=0); concat([y, y])[::3] | y = sort(a, axis=0); y[1:] - y[:-1] | y = a.sum(1); y[2:] * y[:-2]
 a[2::2][: len(a) // 2 - 1] + a[::2][: len(a) // 2 - 1]
-a = roll(a, 1, 0) + roll(a, -1, 1); a = roll(a, 1, 0) - roll(a, 1, 1); a = roll(a, 2, 0) + roll(a, -1, 0); roll(a, 1, 1) + a
+a = roll(a, 1, 0) + roll(a, -1, 1); a = roll(a, 1, 0) - roll(a, 1, 1); a = roll(a, 2) + roll(a, -1, 0); roll(a, 1) + a
 gradient(a) | gradient(u, 0.5) | gradient(t, arange(len(t)) ** 2, axis=0, edge_order=2)
 gradient(gradient(a, axis=0), axis=1)[::2] | convolve(u, v) | convolve(v, u, 'same')
 convolve(ravel(t), [1, 2, 1], 'valid') | convolve(ravel(a), v, 'same')[::-3] | sliding_window_view(a, 2, 0)

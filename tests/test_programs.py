@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -296,3 +297,17 @@ def test_the_library_gives_blas_its_threads_back(rng):
         u, s, vh = np.linalg.svd(tc.asarray(x))
         np.testing.assert_allclose(np.asarray(u * s @ vh), x, atol=1e-12)
         assert threadpool_info() == before
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_values_on_and_beside_the_edges_of_bins(cli, rng, compiling, dtype, in_a_loop):
+    edges = np.linspace(-0.7, 12.3, 101, dtype=dtype)
+    x = np.concatenate([edges, np.nextafter(edges, -99), np.nextafter(edges, 99), rng.normal(5, 5, 999)], dtype=dtype)
+    x[-3:] = np.nan, np.inf, -np.inf
+    with compiling() if in_a_loop else nullcontext([]) as used:
+        counts = run(cli, "histogram(x, 100, (-0.7, 12.3))[0]", x=x)
+        ranks = run(cli, "searchsorted(edges, x)", x=x, edges=edges)
+    assert ("_rank_evenly" in dict(used)) == in_a_loop
+    np.testing.assert_array_equal(counts, np.histogram(x, 100, (-0.7, 12.3))[0])
+    np.testing.assert_array_equal(ranks, np.searchsorted(edges, x))

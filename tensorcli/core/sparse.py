@@ -16,7 +16,7 @@ from tensorcli.core.dtypes import INT64
 from tensorcli.core.entries import Entries, from_positions
 from tensorcli.core.errors import Error, about
 from tensorcli.core.regions import Region, Shape, shape_of
-from tensorcli.core.tensor import Tensor
+from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.workspace import Workspace
 
 # How many row pointers or positions are read at once, to find where rows lie.
@@ -219,6 +219,20 @@ class Csr(Sparse):
             positions = entries.positions(width)
             order = np.argsort(positions, kind="stable")
             return from_positions(positions[order], values[order], width)
+
+    def of_rows(self, rows: Array) -> Csr:
+        """Any rows, in memory, by three short reads for each."""
+        self.pointers(range(0))  # which checks the ends
+        pointers, *others = self.members
+        ends = pointers.tensor.read_pieces((), [range(row, row + 2) for row in rows.tolist()]).reshape(-1, 2)
+        for row in rows[(ends[:, 0] < 0) | (ends[:, 0] > ends[:, 1]) | (ends[:, 1] > self.stored)].tolist():
+            self.pointers(range(row, row + 1))  # which names the fault
+        pieces = [range(*pair) for pair in ends.tolist()]
+        arrays = [np.cumsum([0, *map(len, pieces)]), *(member.tensor.read_pieces((), pieces) for member in others)]
+        members = [
+            Member(f"the picked {it.name}", InMemory(array)) for it, array in zip(self.members, arrays, strict=True)
+        ]
+        return Csr(self.name, (len(rows), self.shape[-1]), members[0], members[1], members[2], self.canonical)
 
     def _narrowed(self, start: int, stop: int, cols: range) -> Array:
         """The part of a long row that holds `cols`, so that each block need not read all of the row."""

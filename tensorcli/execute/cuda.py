@@ -17,7 +17,7 @@ INSTALL = "install tensorcli[cuda12] or tensorcli[cuda13], whichever matches you
 LEFT_TO_NUMPY = {
     *("erf", "sinc", "spacing", "nextafter", "ldexp", "heaviside", "float_power", "sign", "gcd"),
     *("floor_divide", "remainder", "fmod", "left_shift", "right_shift", "round", "isclose", "nan_to_num"),
-    *("signbit", "copysign", "logaddexp2", "hypot", "frexp", "modf", "ranks", "hashed"),
+    *("signbit", "copysign", "logaddexp2", "hypot", "frexp", "modf", "ranks", "hashed", "fourier"),
 }
 # Of CuPy's ufuncs only add and multiply can reduce. These functions stand in for the others.
 REDUCTIONS = {

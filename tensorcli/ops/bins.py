@@ -1,5 +1,6 @@
 """Where values fall among sorted ones, and how many fall in each place."""
 
+from collections.abc import Sequence
 from copy import replace
 from functools import partial
 from math import isfinite
@@ -13,7 +14,7 @@ from tensorcli.core.dtypes import BOOL, FLOAT64, INT64, DType, index_for
 from tensorcli.core.errors import Error, Misfit
 from tensorcli.core.layout import row_major
 from tensorcli.core.loops import Loop
-from tensorcli.core.tensor import InMemory
+from tensorcli.core.tensor import InMemory, Padded
 from tensorcli.ir import graph
 from tensorcli.ir.graph import Node, Source
 from tensorcli.ir.jobs import Compute
@@ -22,11 +23,13 @@ from tensorcli.ir.operation import Operation, Planning
 from tensorcli.ir.value import Value, as_result, derived, describe, typed
 from tensorcli.ops import shaping
 from tensorcli.ops.arguments import as_flag, as_integer, plain
+from tensorcli.ops.census import Census
 from tensorcli.ops.concat import common_dtype, concatenate, joined
 from tensorcli.ops.elementwise import missing
 from tensorcli.ops.elementwise.arithmetic import apply, logical_not, where
 from tensorcli.ops.elementwise.casts import astype
 from tensorcli.ops.elementwise.composite import add, both, clip, divide, either, equal, less, multiply, subtract
+from tensorcli.ops.fold.kernels import STEP
 from tensorcli.ops.fold.node import folded_by
 from tensorcli.ops.indexing import as_indices, in_range, picked
 from tensorcli.ops.reduce.functions import extreme, quantifier, total
@@ -40,8 +43,9 @@ MOST_BINS = 1 << 22  # their edges are held in memory
 
 
 def counts_of(codes: Node, length: int) -> Value:
-    ones = graph.broadcast(graph.constant(1, INT64), codes.shape)
-    return typed(folded_by("add", INT64, ones, codes, length, 0), (0, codes.size))
+    dtype = index_for(codes.size)  # narrower counters leave more of them in the cache
+    ones = graph.broadcast(graph.constant(1, dtype), codes.shape)
+    return typed(graph.cast(folded_by("add", dtype, ones, codes, length, 0), INT64), (0, codes.size))
 
 
 def _sums_of(weights: Value, codes: Node, length: int) -> Value:
@@ -61,7 +65,7 @@ class Table:
             doubt = (
                 np.abs((wide - wide[0]) * scale - np.arange(steps + 1)).max() + 4 * steps * np.finfo(values.dtype).eps
             )
-            line = np.array([wide[0], scale, doubt], values.dtype)
+            line = np.array([wide[0], scale, steps + 0.5, doubt], values.dtype)
             self.line = (
                 line
                 if doubt < 0.25 and np.isfinite([*line, values[-1] - values[0]]).all() and line[1] > 1e-30
@@ -70,11 +74,24 @@ class Table:
 
 
 def ranks(xp: Namespace, values: Array, *, table: Table, side: str, dtype: DType) -> Array:
-    if xp is np and table.line is not None and _rank_evenly.pays(values.size * 5):
-        found = np.empty(values.shape, dtype)
-        _rank_evenly(row_major(np, values), table.values, table.line, found, found.size, len(table.values), side=side)
-        return found
-    return xp.searchsorted(table.values, values, side=side).astype(dtype, copy=False)
+    if xp is not np or table.line is None or values.size < 64:
+        return xp.searchsorted(table.values, values, side=side).astype(dtype, copy=False)
+    found, flat = np.empty(values.size, dtype), row_major(np, values).reshape(-1)
+    if _rank_evenly.pays(values.size * 2):
+        _rank_evenly(flat, table.values, table.line, found, found.size, len(table.values), side=side)
+        return found.reshape(values.shape)
+    for part in (slice(start, start + STEP) for start in range(0, len(flat), STEP)):
+        found[part], is_doubtful = _estimated(np, flat[part], *table.line)
+        found[part][is_doubtful] = np.searchsorted(table.values, flat[part][is_doubtful], side=side)  # type: ignore[call-overload]
+    return found.reshape(values.shape)
+
+
+def _estimated(
+    xp: Namespace, values: Array, origin: Array, scale: Array, top: Array, doubt: Array
+) -> tuple[Array, Array]:
+    """Each value's rank, and whether it is too near an edge to be sure of that."""
+    steps = xp.maximum(xp.fmin((values - origin) * scale, top), -0.5)  # NaN goes last
+    return xp.floor(steps).astype(np.int32) + 1, abs(steps - xp.rint(steps)) <= doubt
 
 
 @Loop
@@ -89,14 +106,12 @@ def _rank_evenly(
     *,
     side: str,
 ) -> None:
-    xp, (origin, scale, doubt), top = code.xp, (line[0], line[1], line[2]), count.astype(values.dtype) - 0.5
+    xp, figures = code.xp, line.each(code.span(0, 4))
     for span in code.batches(size, 8):
-        steps = (values[span] - origin) * scale
-        steps = xp.where(steps < top, xp.where(steps > -0.5, steps, -0.5), top)  # NaN goes last
-        found[span] = xp.floor(steps).astype(np.int32) + 1
-        for lane in code.set_bits((abs(steps - xp.rint(steps)) <= doubt).as_bits()):
+        found[span], is_doubtful = _estimated(xp, values[span], *figures)
+        for lane in code.set_bits(is_doubtful.as_bits()):
             value = values[span.start + lane]
-            edge = xp.minimum(xp.maximum(xp.rint((value - origin) * scale).astype(np.int64), 0), count - 1)
+            edge = xp.minimum(xp.maximum(xp.rint((value - figures[0]) * figures[1]).astype(np.int64), 0), count - 1)
             found[span.start + lane] = edge + (value >= edges[edge] if side == "right" else value > edges[edge])
 
 
@@ -197,17 +212,30 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Eventually[V
     codes = as_indices(astype(codes, np.dtype(np.uint8)) if codes.dtype == BOOL else codes).settled()
 
     def counted(ends: list[Array], codes: Value, given: Value | None) -> Value:
-        if ends and ends[0] < 0:
-            raise Error(f"bincount needs values that are not negative, and the least is {ends[0]}; see unique")
-        (length,) = shaping.as_shape(max(least, int(ends[1]) + 1 if ends else 0))
+        length = _bins_for(least, ends)
         return _sums_of(given, codes.node, length) if given else counts_of(codes.node, length)
 
     if not codes.node.size:
         return counted([], codes, given)
+    if codes.dtype.itemsize <= 2 and not given:
+        return Later(partial(_from_census, least), Census(codes.node)).guessing(any_length(INT64))
     ends = Compute(
         "to find the greatest value", [extreme(name, False, codes).node for name in ("min", "max")], "what it is"
     )
     return Later(counted, ends, codes, given).guessing(any_length(counted([], codes, given).dtype))
+
+
+def _bins_for(least: int, values: Sequence[Array]) -> int:
+    if min(values, default=0) < 0:
+        raise Error(f"bincount needs values that are not negative, and the least is {min(values)}; see unique")
+    return shaping.as_shape(max(least, int(max(values, default=-1)) + 1))[0]
+
+
+def _from_census(least: int, census: tuple[Array, Array]) -> Value:
+    values, counts = census
+    length, table = _bins_for(least, np.minmax(values)), np.zeros(int(values.max()) + 1, INT64)
+    table[values] = counts
+    return typed(Source(Padded(InMemory(table), (length,), 0)), (0, int(counts.sum())))
 
 
 def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = False, weights: Any = None) -> tuple[Any, Any]:

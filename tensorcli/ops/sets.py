@@ -4,7 +4,7 @@ Integers of a narrow range are counted. All else is sorted, and a value that dif
 """
 
 from copy import replace
-from functools import partial
+from functools import partial, reduce
 from math import prod
 from typing import Any, NamedTuple
 
@@ -19,23 +19,27 @@ from tensorcli.ir.later import Eventually, Later, any_length
 from tensorcli.ir.value import Value, as_result, typed
 from tensorcli.ops import shaping
 from tensorcli.ops.argmax import arg_extreme
-from tensorcli.ops.arguments import as_axis, as_flag
+from tensorcli.ops.arguments import as_axis, as_flag, as_list
 from tensorcli.ops.bins import counts_of, searched
-from tensorcli.ops.concat import concatenate
+from tensorcli.ops.concat import concatenate, joined
 from tensorcli.ops.creation import full
 from tensorcli.ops.elementwise import missing
 from tensorcli.ops.elementwise.arithmetic import apply, logical_not, where
+from tensorcli.ops.elementwise.casts import as_asked
 from tensorcli.ops.elementwise.composite import add, both, either, equal, less, minimum, multiply, not_equal, subtract
 from tensorcli.ops.fold.node import folded_by
 from tensorcli.ops.indexing import flatnonzero, picked
 from tensorcli.ops.reduce.functions import extreme, quantifier
 from tensorcli.ops.scan import running
+from tensorcli.ops.select import Select
 from tensorcli.ops.sort.lanes import sort, sorted_lanes
 from tensorcli.ops.take import take_along_axis
 from tensorcli.ops.unsort import unsort
 
 # Integers are counted if their range is within this, or within their number, up to the second limit.
 NARROW, WIDEST = 1 << 16, 1 << 21
+
+FEW = 16  # values are compared one by one
 
 VALUES, INDEX, INVERSE, COUNTS = range(4)
 
@@ -89,23 +93,31 @@ def _by_sorting(flat: Value, wanted: Wanted) -> Eventually[list[Any]]:
     if not (size := flat.node.size):
         return [flat, *[full(0, 0)] * 3]
     results = sorted_lanes(flat, 0, False, True, wanted.first or wanted.inverse)
-    copies = kept("to keep the sorted values", [result.checked() for result in results])
-    rising, *order = (replace(it, node=node, faults=()) for it, node in zip(results, copies, strict=True))
+    columns = [result.checked() for result in results]
+    columns = kept("to keep the sorted values", columns) if wanted.inverse else columns
+    rising = typed(columns[0])
     is_new = _differs(shaping.part(rising, 0, 1, None), shaping.part(rising, 0, -1), wanted.equal_nan)
+    firsts = [graph.along(column, 0, range(1)) for column in columns]
+    others = Select(is_new.node, [None, *(graph.along(it, 0, range(1, size)) for it in columns[: 1 + wanted.first])])
 
-    def found(later_starts: Value, rising: Value, order: list[Value], is_new: Value) -> list[Any]:
-        edges = concatenate((full(1, 0), add(later_starts, 1), full(1, size)))
-        starts, counts = (
-            shaping.part(edges, 0, -1),
-            subtract(shaping.part(edges, 0, 1, None), shaping.part(edges, 0, -1)),
+    def found(firsts: list[Node], others: list[Node], ranks: Value | None) -> list[Any]:
+        values, *first = (typed(joined(pair, 0)) for pair in zip(firsts, others[1:], strict=False))
+        index = others[0].dtype  # of the places before the new values
+        edges = joined([full(1, -1, index).node, others[0], full(1, size - 1, index).node], 0)
+        counts = graph.ufunc(
+            "subtract", [graph.along(edges, 0, range(at, at + values.node.size)) for at in (1, 0)], index
         )
-        first, ranks = order and picked(order[0], starts, 0, is_local=True), None
-        if wanted.inverse:
-            in_order = concatenate((full(1, 0), running("add", False, is_new)))
-            ranks = typed(graph.cast(unsort(in_order, order[0]).node, INT64), (0, starts.node.size - 1))
-        return [picked(rising, starts, 0, is_local=True), first, ranks, typed(counts.node, (0, size))]
+        return [
+            values,
+            first and replace(first[0], bounds=(0, size - 1)),
+            ranks and replace(ranks, bounds=(0, values.node.size - 1)),
+            typed(counts, (0, size)),
+        ]
 
-    return Later(found, flatnonzero(is_new), rising, order, is_new)
+    ranks = None
+    if wanted.inverse:
+        ranks = unsort(concatenate((full(1, 0), running("add", False, is_new))), typed(columns[1]))
+    return Later(found, kept("", firsts), others, ranks)
 
 
 def _ranks_of_rows(rows: Value, ranks: Value, first: Value, counts: Value) -> Eventually[list[Any]]:
@@ -188,6 +200,8 @@ def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: A
     value, table = as_result(element), sort(False, missing.with_nan(shaping.ravel(test_elements)))
     if not table.node.size:
         found = replace(full(value.shape, False), missing=value.missing)
+    elif table.node.size <= FEW and isinstance(listed := as_list(shaping.ravel(test_elements)), tuple):
+        found = reduce(either, (equal(value, as_asked(it, table.dtype)) for it in listed))
     else:
         table = replace(table, node=kept("to sort the values to look for", [table.checked()])[0], faults=())
         places = minimum(searched(table, replace(value, missing=None), "left", None), table.node.size - 1)

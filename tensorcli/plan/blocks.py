@@ -12,6 +12,7 @@ from tensorcli.ir.jobs import Traversal
 from tensorcli.ir.needs import Needs, longest
 
 FEW = 16
+HALO_COST = 4  # of reading a byte of a halo, and of computing on it
 
 
 class Blocking(NamedTuple):
@@ -75,13 +76,15 @@ def choose_blocking(budget: Budget, shape: Shape, needs: Needs, traversal: Trave
 
 
 def deepened(budget: Budget, shape: Shape, needs: Needs, halos: Sequence[int]) -> Needs:
-    """Blocks are to be many times as long as their halos, as far as a tile has room."""
+    """Blocks are to be several times as long as their halos, but not so deep that their rows become crumbs."""
+    costs = {needs: inf}
     for times in (16, 8, 4, 2) if any(halos) else ():
         lengths = zip(shape, needs.span, halos, strict=True)
         span = tuple(min(size, times * halo) if halo and own == 1 else own for size, own, halo in lengths)
-        if prod(span) * needs.weight <= budget.tile_bytes:
-            return needs._replace(span=span)
-    return needs
+        if (room := budget.tile_bytes / needs.weight / prod(span)) >= 1:
+            run_bytes = budget.run_bytes * min(1, room * prod(map(min, span, needs.run, strict=True)) / prod(needs.run))
+            costs[needs._replace(span=span)] = HALO_COST / times + 2 * cost.of_runs(budget, run_bytes)
+    return cost.cheapest(costs)
 
 
 def _run(block: Shape, shape: Shape) -> int:

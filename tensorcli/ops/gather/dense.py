@@ -16,6 +16,8 @@ from tensorcli.ir.operation import Planning
 
 # What the positions of a block, and their order, take for each.
 PLACE_BYTES = 16
+# The share of a lane's bytes that a band takes. A larger array would get fresh pages from the system each time.
+BAND = 0.75
 
 
 class Pattern(Enum):
@@ -23,8 +25,8 @@ class Pattern(Enum):
 
 
 def positions_in_a_call(node: Node, needs: Needs, axis: int) -> int:
-    """So many can be read for the price of one more read. That of a plain file is an eighth of a schedule's."""
-    return max(needs.chunk[axis], needs.span[axis], needs.run[axis] // (8 if _is_plain(node, axis) else 1), 1)
+    """So many can be read for the price of one more read. That of a plain file is a third of a schedule's."""
+    return max(needs.chunk[axis], needs.span[axis], needs.run[axis] // (3 if _is_plain(node, axis) else 1), 1)
 
 
 def _is_plain(node: Node, axis: int) -> bool:
@@ -49,7 +51,7 @@ class Gathered(Computed):
         wasted = 1 if self._is_in_memory or pattern is Pattern.BANDED else max(1, min(self._gap, 1 / share))
         chunk_picks = needs.chunk[axis] * share if pattern is Pattern.LOCAL else 1
         if pattern is Pattern.BANDED:  # a task takes a band's worth at once
-            band = self.budget_bytes // (across * needs.weight)
+            band = BAND * self.budget_bytes // (across * needs.weight)
             needs = needs._replace(chunk=longest(needs[:3]), chunk_weight=node.dtype.itemsize)
             chunk_picks = max(band, needs.chunk[axis])
         self.needs = needs._replace(

@@ -17,7 +17,7 @@ from tensorcli.ir.later import Eventually
 from tensorcli.ir.needs import longest
 from tensorcli.ir.operation import Operation, Planning
 from tensorcli.ir.sparsity import may_be_sparse
-from tensorcli.ops.gather.dense import Gathered, Pattern, positions_in_a_call
+from tensorcli.ops.gather.dense import BAND, Gathered, Pattern, positions_in_a_call
 
 MOST_BANDS = 1024
 
@@ -63,7 +63,7 @@ class Gather(Operation):
                     return self.of(kept("to pick from it in memory", [node], is_large=True)[0], places)
                 if needs.costly:
                     return self.of(kept("to compute once what many blocks need", [node])[0], places)
-            band = max(2, needs.chunk[axis], int(budget.lane_bytes // across))
+            band = max(2, needs.chunk[axis], int(BAND * budget.lane_bytes // across))
             if (
                 self.pattern is Pattern.SCATTERED
                 and reads > 2 * places.size / node.shape[axis]

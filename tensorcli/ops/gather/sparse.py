@@ -11,7 +11,7 @@ from tensorcli.core.arrays import Array
 from tensorcli.core.budget import Budget
 from tensorcli.core.entries import Entries
 from tensorcli.core.regions import Shape, changed_at
-from tensorcli.core.sparse import Scattered, Sparse
+from tensorcli.core.sparse import Csr, Scattered, Sparse
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.ir import graph
@@ -21,8 +21,8 @@ from tensorcli.ir.jobs import Compute
 from tensorcli.ir.later import Eventually, Later
 from tensorcli.ir.operation import Operation, Planning
 
-# So many entries can be read for the price of one more read.
-ENTRIES_IN_A_CALL = 1 << 14
+# So many entries can be read for the price of one more read, and of one row of uncompressed CSR.
+ENTRIES_IN_A_CALL, ROW_OF_A_FILE = 1 << 14, 1 << 9
 
 
 def picked(stored: StoredEntries, places: Node, axis: int, budget: Budget) -> Later[list[Node]] | None:
@@ -36,12 +36,19 @@ def picked(stored: StoredEntries, places: Node, axis: int, budget: Budget) -> La
 def _picked(axis: int, budget: Budget, stored: StoredEntries, fetched: list[Array]) -> list[Node]:
     picks, shape = fetched[0].astype(np.int64), stored.functions.shape
     steps = np.diff(picks)
-    is_few = len(picks) * ENTRIES_IN_A_CALL <= 16 * stored.tensor.stored or stored.tensor.stored <= budget.task_entries
+    is_few = (
+        len(picks) * (ROW_OF_A_FILE if _is_plain(stored) else ENTRIES_IN_A_CALL) <= 16 * stored.tensor.stored
+        or stored.tensor.stored <= budget.task_entries
+    )
     if not stored.crops and not axis and len(shape) == 2 and (is_few or (steps >= 0).all()):
         return [Source(PickedRows(stored, picks))]
     if not stored.crops and axis == len(shape) - 1 > 0 and (steps > 0).all() and budget.allows(32 * shape[axis]):
         return [Source(PickedColumns(stored, picks))]
     return [Source(PickedEntries(stored, picks, axis))]
+
+
+def _is_plain(stored: StoredEntries) -> bool:
+    return isinstance(stored.tensor, Csr) and not any(member.chunks for member in stored.tensor.parts())
 
 
 def _most_repeats(picks: Array) -> int:
@@ -83,6 +90,10 @@ class PickedRows(_Picked):
 
     def entries(self, rows: range, cols: range | None = None) -> Entries:
         picks = self._picks[rows.start : rows.stop]
+        if isinstance(source := self._source.tensor, Csr) and not self._is_rising and _is_plain(self._source):
+            entries = source.of_rows(picks).entries(range(len(picks)))
+            values = self._source.values_of(entries._replace(rows=picks[entries.rows]))
+            return entries._replace(rows=entries.rows + rows.start, values=values)
         wanted = picks if (picks[1:] > picks[:-1]).all() else np.unique(picks)
         gap, most = (max(1, entries // self._per_row) for entries in (ENTRIES_IN_A_CALL, 64 * ENTRIES_IN_A_CALL))
         breaks = (np.diff(wanted) > gap) | (np.diff((wanted - wanted[0]) // most) > 0)
