@@ -7,10 +7,10 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import algebra, report, suites, wide
+from benchmarks import algebra, models, report, suites, wide
 from benchmarks.harness import Bench
 
-SUITES = suites.SUITES | {"algebra": algebra.algebra, "wide": wide.large, "medium": wide.medium}
+SUITES = suites.SUITES | {"algebra": algebra.algebra, "models": models.models, "wide": wide.large, "medium": wide.medium}
 
 
 def main():

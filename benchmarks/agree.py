@@ -14,6 +14,11 @@ def arrays(path):
     if path.suffix == ".npz":
         with np.load(path) as archive:
             return [archive[key] for key in ("shape", "indptr", "indices", "data") if key in archive]
+    if path.suffix == ".safetensors":
+        import ml_dtypes  # noqa: F401  # it gives NumPy bfloat16
+        from safetensors.numpy import load_file
+
+        return [array for _, array in sorted(load_file(path).items())]
     if path.suffix == ".h5":
         import h5py
 

@@ -58,7 +58,7 @@ def test_an_address(cli, address, expected):
         ("b.npy", "b.npy: no such file; did you mean"),
         ("gone/a.h5:/x[0]", "gone/a.h5: no such file"),
         ("", "'': no such file"),
-        ("lr=0.1", "Is a directory"),
+        ("lr=0.1", "is a folder without a model"),
         ("a.npy/b", "Not a directory"),
         ("pair.npz", "values, other"),
         ("run.h5", "holds 4 tensors"),

@@ -97,10 +97,10 @@ def test_containers_are_compared_by_name(cli):
     status, out, _ = cli.run("diff", "a.npz", "b.h5")
     assert status == 1
     assert [" ".join(line.split()) for line in out.decode().splitlines()[2:]] == [
-        "moved 1 of 2 absolute 1 [1] 4.0 5",
-        "relative 0.2 [1] 4.0 5",
+        "moved 1 of 2 0.196 0.998868 1 [1] 4.0 5",
         "old only in a.npz",
         *(f"{name} only in b.h5" for name in ("g/same", "h/same", "new")),
+        "float64 against int64 in 1 tensor",
         "not compared: title; info says why",
         "a.npz and b.h5 differ in 5 of 6 tensors",
     ]

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 from scipy import sparse, special
-from support import load, pick, random_limits, store
+from support import pick, random_limits, store
 from test_missing import FILL, save
 
 ORACLES = vars(np) | {"norm": lambda x, axis: np.sqrt(np.sum(x * x, axis)), "logsumexp": special.logsumexp}
@@ -101,8 +101,9 @@ def test_sparse_sums_by_more_groups_than_memory_holds(cli, rng):
     x, keys = sparse.random_array((3000, 10**7), density=1e-6, rng=rng, format="csr"), rng.integers(0, 1000, 3000)
     sparse.save_npz("x.npz", x)
     np.save("k.npy", keys)
-    cli("eval", "sum(x, axis=0, by=k)[:, :100]", "x.npz", "k.npy", "-o", "y.npz", "--memory", "10M")
-    assert_close(load("y.npz"), each_group("sum", x[:, :100].toarray(), keys, 0), "")
+    cli("eval", "sum(x, axis=0, by=k)", "x.npz", "k.npy", "-o", "y.npz", "--memory", "10M")
+    members = sparse.csr_array((np.ones(3000), (np.unique_inverse(keys)[1], np.arange(3000))))
+    assert abs(sparse.load_npz("y.npz") - members @ x).max() < 1e-12
 
 
 @pytest.mark.parametrize(

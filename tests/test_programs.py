@@ -3,6 +3,7 @@
 import re
 import warnings
 from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -140,6 +141,7 @@ def test_missing_cells(cli, rng, program, oracle):
         ("x[x > 0] = [1, 2]", "the mask picks 11 places, and there are 2 values"),
         ("x[0] = [1, 2]", "shape (2,) cannot be assigned to elements of shape (4,)"),
         ("y = uint8(x); y[0] -= 1", "uint8 cannot hold -1"),
+        ("i[i > 0] += 0.5", "would put floats into int64"),
         ("x[0][0] = 1", "with one index: x[i, j] = y"),
         ("x @ x", "shapes (3, 4) and (3, 4) do not fit a product"),
         ("einsum('ij,jk->iz', x, x.T)", "each letter of 'iz' must be in an input"),
@@ -311,3 +313,39 @@ def test_values_on_and_beside_the_edges_of_bins(cli, rng, compiling, dtype, in_a
     assert ("_rank_evenly" in dict(used)) == in_a_loop
     np.testing.assert_array_equal(counts, np.histogram(x, 100, (-0.7, 12.3))[0])
     np.testing.assert_array_equal(ranks, np.searchsorted(edges, x))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        *("convolve(v, [1 / 3] * 3, 'valid')", "zeros(a.shape[:1] + (2,))", "a[[0, 1] + [2]]", "pad(a, [(1, 1)] * 2)"),
+        *("convolve([1, 2, 3], [1, inf])", "convolve([1, 2, 3], [nan, 2, 1], 'same')", "stack([v] * 3)"),
+        *("interp([3, -5], [-inf, 1, 2, 4], [5, 0, -inf, 1])", "convolve(a[arange(len(a)) == 1].squeeze(), [1, 2])"),
+        *("eye(abs(g).max() + 1)[g]", "a[: argmax(u) + 1]", "roll(v, -argmax(v))", "quantile(v, unique(abs(h)) / 2)"),
+        *("r, c = argwhere(a > 0).T; r - c", "linalg.svd(a).S", "delete(u, where(keep))", "repeat(u, keep)"),
+        *("searchsorted(uint64([0, 5]), uint64(keep) << 63)", "isin(uint64(keep) << 63, arange(20))"),
+    ],
+)
+def test_lines_that_people_type(cli, rng, program):
+    check(cli, rng, program)
+
+
+def test_a_covariance_of_two_columns_uses_the_rows_that_both_have(cli):
+    Path("t.csv").write_text("a,b\n1,1\n2,2\n3,3\nNA,100\n")
+    assert cli.result("eval", "cov(x[:, 0], x[:, 1])", "t.csv").tolist() == [[1, 1], [1, 1]]
+    assert cli.result("eval", "x.T @ x", "t.csv").tolist() == [[14, 14], [14, 10014]]
+
+
+def test_the_library_computes_two_unknown_lengths_and_falls_back_on_numpy():
+    x = tc.asarray(array := np.arange(12.0).reshape(4, 3))
+    np.testing.assert_array_equal(np.asarray(x[x[:, 0] > 2] @ x[x[:, 0] > 2].T), array[1:] @ array[1:].T)
+    np.testing.assert_array_equal(np.pad(x, 1, "mean"), np.pad(array, 1, "mean"))
+    np.testing.assert_array_equal(array[: np.argmax(x[0])], array[:2])
+
+
+def test_a_long_rolling_mean(cli, rng):
+    x = rng.random(300000)
+    expected = np.diff(np.cumulative_sum(x, include_initial=True)[::20000]) / 20000
+    np.testing.assert_allclose(
+        run(cli, "sliding_window_view(x, 20000).mean(-1)", "--memory", "16M", x=x)[::20000], expected
+    )

@@ -17,33 +17,22 @@ from tensorcli.api.session import Session
 from tensorcli.api.settings import Outcome
 from tensorcli.core import machine
 from tensorcli.core.dtypes import DType
-from tensorcli.core.errors import Error, shape_text, size_text, suggestion
+from tensorcli.core.errors import Error, Misfit, shape_text, size_text, suggestion
 from tensorcli.core.regions import Shape
 from tensorcli.expr import calls
-from tensorcli.expr.functions import ATTRIBUTES, FUNCTIONS, SYNONYMS
+from tensorcli.expr.functions import ATTRIBUTES, FIELDS, FUNCTIONS, SYNONYMS
 from tensorcli.ir.jobs import Compute
 from tensorcli.ir.later import Eventually, Later, call, changed, contents
 from tensorcli.ir.value import Items, Value, as_result
 from tensorcli.ops import shaping
 from tensorcli.ops.elementwise import missing
 
-# The functions whose results have names in NumPy.
-FIELDS = {
-    "svd": "U S Vh",
-    "qr": "Q R",
-    "eigh": "eigenvalues eigenvectors",
-    "slogdet": "sign logabsdet",
-    "unique_all": "values indices inverse_indices counts",
-    "unique_counts": "values counts",
-    "unique_inverse": "values inverse_indices",
-}
-
 
 def lazily(function: Callable[..., Any], *operands: Any) -> Any:
     """Call a function of the language on arrays, numbers, and lists of those."""
     with as_library():
         origins = origins_of(operands)
-        return _wrapped(call(function, *unwrapped(operands)), origins)
+        return _wrapped(call(partial(calls.with_known_numbers, function), *unwrapped(operands)), origins)
 
 
 def _wrapped(result: Any, origins: tuple[Origin, ...]) -> Any:
@@ -77,7 +66,7 @@ def _with_fields(name: str, result: Any) -> Any:
 
 
 @cache
-def _named_tuple(fields: str) -> Any:
+def _named_tuple(fields: tuple[str, ...]) -> Any:
     return namedtuple("Results", fields)
 
 
@@ -155,7 +144,7 @@ class Array:
         def arrays(value: Any) -> Eventually[list[Any]]:
             node = missing.as_written(as_result(value)).checked()
             if (nbytes := node.size * node.dtype.itemsize) > machine.available_memory():
-                raise Error(f"the result takes {size_text(nbytes)}, which is more memory than there is; use tc.save")
+                raise Misfit(f"the result takes {size_text(nbytes)}, which is more memory than there is; use tc.save")
             return Compute("to compute the result", [node])
 
         result: NDArray[Any] = self._settled(lambda session: session.settle(call(arrays, self._value)), options)[0]
@@ -188,6 +177,11 @@ class Array:
 
     def __int__(self) -> int:
         return int(self.item())
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError("only one integer can be an index")
+        return int(self)
 
     def __float__(self) -> float:
         return float(self.item())
@@ -268,9 +262,18 @@ def _for_numpy(function: Callable[..., Any], name: str, args: Sequence[Any], key
     try:
         bound = calls.bound(name, args, keywords)
     except Error:
-        args, keywords = changed((args, keywords), _read_only)
-        return function(*args, **keywords)
-    return _with_fields(name, lazily(bound, args, keywords))
+        return _eagerly(function, args, keywords)
+    try:
+        return _with_fields(name, lazily(bound, args, keywords))
+    except Error as error:
+        if isinstance(error, Misfit) or function.__name__ == "__call__":  # NumPy would refuse it too, or wrap
+            raise
+    return _eagerly(function, args, keywords)
+
+
+def _eagerly(function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    args, keywords = changed((args, keywords), _read_only)
+    return function(*args, **keywords)
 
 
 def _read_only(thing: Any) -> Any:

@@ -2,11 +2,11 @@
 
 import gc
 import os
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensorcli.api import commands
 from tensorcli.api.matches import matches, with_addresses
@@ -33,18 +33,28 @@ class Attempt(NamedTuple):
     over_budget: bool = False
 
 
+class _Collector(Onlooker):
+    """Keeps a file's rows of the table, for the process that prints them."""
+
+    def __init__(self) -> None:
+        self.found: Report = {}
+
+    def print_rows(self, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        self.found["table"] = header, list(rows)
+
+
 def run(request: Request, settings: Settings, onlooker: Onlooker) -> Outcome:
     if (program := request.arguments.get("program") or request.arguments.get("expression")) and "{" not in program:
         from tensorcli.expr.interpreter import read_program
 
         read_program(program)  # a mistake in it is then reported once
     reports: list[Report] = []
-    is_whole = request.arguments.get("everything") and not request.arguments.get("merge")
+    is_whole = settings.everything and not settings.merge
     with engine_for(settings, onlooker) as engine:
         if settings.explain:
             return commands.perform(matches(request)[0].request, settings, engine, onlooker)
         with Staging(matches(request), settings, engine.workspace) as staging:
-            if staging.containers and request.arguments.get("replace"):
+            if staging.containers and settings.replace:
                 raise UsageError("With --each, --replace needs an output file for each input; --merge shares one.")
             with closing(done := _run_all([item for item in staging.items if not item.outcome], settings, engine)):
                 for item in staging.items:
@@ -52,6 +62,8 @@ def run(request: Request, settings: Settings, onlooker: Onlooker) -> Outcome:
                         report := {"input": item.address, **(item.outcome or staging.final(item, next(done)))}
                     )
                     onlooker.file_ran(report)
+                    if table := report.pop("table", None):
+                        onlooker.print_rows(["file", *table[0]], ((item.address, *row) for row in table[1]))
                     if not staging.containers:
                         onlooker.file_done(report)
             for container, staged in staging.containers.items():
@@ -59,7 +71,10 @@ def run(request: Request, settings: Settings, onlooker: Onlooker) -> Outcome:
         for report in reports if staging.containers else ():
             onlooker.file_done(report)
         figures = with_speed(engine.figures(), (tensor for report in reports for tensor in report.get("inputs", ())))
-    kind, status = "" if settings.quiet or settings.as_json else "batch", 2 * any("error" in it for it in reports)
+    kind, status = (
+        "" if settings.quiet or settings.as_json or (settings.printed and not request.outputs) else "batch",
+        2 * any("error" in it for it in reports),
+    )
     return Outcome(kind, {"command": request.command, "files": reports, **figures}, status)
 
 
@@ -89,8 +104,8 @@ def _run_some(settings: Settings, requests: Sequence[Request]) -> list[Attempt]:
     tried: list[Attempt] = []
     for request in requests:
         try:
-            with engine_for(settings, onlooker := Onlooker()) as engine:
-                tried.append(Attempt(commands.perform(request, settings, engine, onlooker).report))
+            with engine_for(settings, onlooker := _Collector()) as engine:
+                tried.append(Attempt(commands.perform(request, settings, engine, onlooker).report | onlooker.found))
         except Exception as error:
             if isinstance(error, UsageError) or stems_from(error, UnknownFunction):
                 raise  # it would be the same for every file
@@ -101,13 +116,21 @@ def _run_some(settings: Settings, requests: Sequence[Request]) -> list[Attempt]:
 
 def _gather(container: str, staged: Mapping[str, str], merges: bool, settings: Settings, engine: Engine) -> None:
     """Add what the files wrote apart to the container that they share, in one change."""
-    from tensorcli.api.commands.convert import convert_all
+    from tensorcli.api.containers import Container
+
+    def copy_all(paths: Sequence[str], scopes: Sequence[str], session: Session) -> None:
+        for path in paths:
+            Container(session, path, lambda *_: True).write(None, None if scopes else "merge", scopes)
+        session.run({})
 
     def gather(paths: Sequence[str], target: str, scopes: Sequence[str] = ()) -> str:
-        session = Session(Request("convert", {}, {MAIN: target}), settings._replace(dtype=None), engine, Onlooker())
-        session.perform(partial(convert_all, addresses=paths, others=None if scopes else "merge", scopes=scopes))
+        Session(Request("convert", {}, {MAIN: target}), plain, engine, Onlooker()).perform(
+            partial(copy_all, paths, scopes)
+        )
         return target
 
+    plain = settings._replace(dtype=None, only=(), skip=(), apply=(), rename=(), printed=None, layout=None, merge=False)
+    plain = plain._replace(to=None) if settings.printed else plain
     written = [path for path in staged if os.path.exists(path)]
     scopes = [] if merges else [staged[path] for path in written]
     while len(written) > MOST_OPEN:  # each open file takes memory, so many are first joined into a few

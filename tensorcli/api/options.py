@@ -24,6 +24,8 @@ class Reading(Running, total=False):
     raw: bool
     header: bool | None
     blank_rows: Literal["skip", "missing"] | None
+    layout: str
+    offset: int
 
 
 class Writing(Running, total=False):
@@ -32,6 +34,7 @@ class Writing(Running, total=False):
     compress: bool
     force: bool
     in_place: bool
+    shard_size: int | str
 
 
 CHOICES = {"device": ("auto", "cpu", "cuda"), "blank_rows": ("skip", "missing"), "to": OUTPUT_FORMATS}
@@ -51,7 +54,7 @@ def settings_from(options: Mapping[str, Any], kind: Any) -> Settings:
 
 def _checked(name: str, value: Any) -> Any:
     match name:
-        case "memory":
+        case "memory" | "shard_size":
             return parse_size(value)
         case "threads" if str(value).isdecimal() and 1 <= int(value) <= 4096:
             return int(value)
@@ -59,12 +62,15 @@ def _checked(name: str, value: Any) -> Any:
             return os.fspath(value)
         case "dtype":
             return as_dtype(as_operand(value)).name
-        case "scheduler" if isinstance(value, str):
+        case "offset" if type(value) is int and value >= 0:
+            return value
+        case "scheduler" | "layout" if isinstance(value, str):
             return value
         case "raw" | "header" | "compress" | "force" | "in_place" if isinstance(value, bool | np.bool_):
             return bool(value)
         case _ if value in CHOICES.get(name, ()):
             return value
     kinds = {"threads": "from 1 to 4096", "scratch": "a folder that exists", "scheduler": "an address"}
+    kinds |= {"offset": "a number of bytes", "layout": "text such as '>u2:-1,64,80'"}
     wanted = f"one of {listing(CHOICES[name])}" if name in CHOICES else kinds.get(name, "True or False")
     raise UsageError(f"{name} must be {wanted}, not {value!r}")

@@ -10,7 +10,6 @@ from tensorcli.api.session import Session, engine_for, open_input
 from tensorcli.api.settings import MAIN, Onlooker, Outcome, Request, Settings
 from tensorcli.core.errors import Error, describe_failure
 from tensorcli.core.passes import numpy_settings
-from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.inputs import Inputs
 from tensorcli.ir.graph import Source, args_as_written, walk
 
@@ -20,9 +19,9 @@ class Origin:
 
     def __init__(self, address: str, settings: Settings) -> None:
         engine = engine_for(settings._replace(device="cpu", scheduler=None), Onlooker(), may_start_processes=False)
-        self.inputs = Inputs(engine.workspace, ReadOptions(settings.raw, settings.header, settings.blank_rows))
+        self.inputs = Inputs(engine.workspace, settings.reading)
         finalize(self, self.inputs.close)
-        self.opened = open_input(self.inputs, address)
+        self.opened = open_input(self.inputs.open, address)
         warn_of(self.inputs.warnings)
 
     def make_rereadable(self) -> None:

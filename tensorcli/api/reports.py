@@ -19,6 +19,8 @@ class Opened(NamedTuple):
     label: str | None
     input: Input
     value: Value
+    files: int = 0  # if it stands for many, of which this is the first
+    nbytes: int = 0  # of them all
 
 
 class Written(NamedTuple):
@@ -63,11 +65,16 @@ def with_speed(figures: Mapping[str, Any], moved: Iterable[Report]) -> Report:
     return {**figures, "seconds": round(figures["seconds"], 4), "bytes_per_second": speed}
 
 
+def bytes_read(opened: Opened) -> int:
+    tensor = opened.input.tensor
+    nbytes: int = stored_figures(tensor)["bytes"]
+    return nbytes if opened.input.items is None else nbytes * opened.value.node.size // max(1, tensor.size)
+
+
 def _input(opened: Opened) -> Report:
-    address, label, found, value = opened
-    figures = stored_figures(found.tensor)
-    if found.items is not None:
-        figures = {"bytes": figures["bytes"] * value.node.size // max(1, found.tensor.size)}
+    address, label, found, value, files, nbytes = opened
+    figures = stored_figures(found.tensor) if found.items is None else {"bytes": bytes_read(opened)}
+    figures = {"bytes": nbytes, "files": files} if files else figures
     report: Report = {"address": address, "shape": value.shape, "dtype": value.dtype.name, **figures}
     return report | ({"name": label} if label else {}) | ({"notes": found.tensor.notes} if found.tensor.notes else {})
 

@@ -38,6 +38,7 @@ def parse_outputs(addresses: Mapping[str, str], settings: Settings, default: str
     """`--to` is for the outputs whose suffix names no format, or else for the first. `default` is for streams."""
     outputs = {role: parse_output(text) for role, text in addresses.items()}
     unspoken = [role for role, output in outputs.items() if not output.format] or list(outputs)[:1]
+    unspoken *= settings.printed is None  # --to is then for the table
     for role, output in outputs.items():
         format = settings.to if settings.to and role in unspoken else output.format
         if not format and (not output.is_stream or output.name):
@@ -45,6 +46,8 @@ def parse_outputs(addresses: Mapping[str, str], settings: Settings, default: str
         outputs[role] = output._replace(format=format or default)
     if settings.compress and not any(registry.writer_for(it.format or "npz").compresses for it in outputs.values()):
         raise Error("--compress is for HDF5 and .npz outputs, and there is none")
+    if settings.shard_size and not any(output.format == "sharded" for output in outputs.values()):
+        raise Error(f"--shard-size is for an output such as FOLDER/model{registry.INDEX}, and there is none")
     return outputs
 
 
@@ -71,9 +74,17 @@ class Results:
             onlooker,
         )
         # The option that keeps standard output for its own report, if one does.
-        self._reporting = "--each" if settings.each else "--json" if settings.as_json and not settings.explain else ""
+        self._reporting = (
+            "--print"
+            if settings.printed
+            else "--each"
+            if settings.each
+            else "--json"
+            if settings.as_json and not settings.explain
+            else ""
+        )
         options = WriteOptions(
-            settings.force, settings.compress, settings.in_place, settings.raw, clears_leftovers=not settings.each
+            settings.force, settings.compress, settings.in_place, settings.raw, not settings.each, settings.shard_size
         )
         self._outputs = Outputs(workspace, options)
         self._goals: list[tuple[Goal, Tally | None]] = []

@@ -1,11 +1,12 @@
 """One run of a command: it opens the inputs, plans the outputs, commits them and reports."""
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from tensorcli.api.reports import Opened, Written, summary
+from tensorcli.api.reports import Opened, Written, bytes_read, summary
 from tensorcli.api.results import Results, parse_outputs
 from tensorcli.api.settings import MAIN, Onlooker, Outcome, Request, Settings
 from tensorcli.core import dtypes
@@ -14,15 +15,20 @@ from tensorcli.core.sparse import Scattered
 from tensorcli.execute.computation import Computation, Unexplained
 from tensorcli.execute.engine import Engine
 from tensorcli.formats.address import STANDARD_STREAM, split_label
-from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.destinations import Output
-from tensorcli.formats.inputs import Inputs
+from tensorcli.formats.inputs import Input, Inputs
+from tensorcli.formats.patterns import expanded, is_pattern
 from tensorcli.ir.graph import Node
 from tensorcli.ir.later import Eventually, Later
-from tensorcli.ir.value import Value, as_value, from_tensor
+from tensorcli.ir.value import Items, Value, as_value, from_tensor
 from tensorcli.ops import shaping
 from tensorcli.ops.elementwise.casts import as_asked, astype
 from tensorcli.ops.tally import Tally
+
+if TYPE_CHECKING:
+    from tensorcli.expr.interpreter import Interpreter
+    from tensorcli.expr.syntax import Program
+    from tensorcli.formats.many import ManyInputs
 
 
 def engine_for(settings: Settings, onlooker: Onlooker, may_start_processes: bool = True) -> Engine:
@@ -30,8 +36,8 @@ def engine_for(settings: Settings, onlooker: Onlooker, may_start_processes: bool
     return Engine(*means, may_start_processes, onlooker.watching)
 
 
-def open_input(inputs: Inputs, address: str, label: str | None = None) -> Opened:
-    found = inputs.open(address)
+def open_input(open: Callable[[str], Input], address: str, label: str | None = None) -> Opened:
+    found = open(address)
     value = from_tensor(found.tensor)
     if found.items is not None:
         with about(address):
@@ -51,13 +57,16 @@ class Session:
         self.workspace, self.budget = engine.workspace, engine.budget
         self._computation = Computation(self.workspace, _ordered_entries, settings.explain)
         self.settle = self._computation.settle
-        self.inputs = Inputs(self.workspace, ReadOptions(settings.raw, settings.header, settings.blank_rows))
+        self.inputs = Inputs(self.workspace, settings.reading)
+        self._cleanup = ExitStack()
+        self._many: list[ManyInputs] = []
+        self.table: tuple[Sequence[str], Iterator[Sequence[Any]]] | None = None  # to print once all else is done
         self.lenders: list[Inputs] = []  # of inputs that outlive the session
         self.results = Results(self._computation, self.workspace, settings, onlooker)
         self.opened: list[Opened] = []
         self.facts: dict[str, Any] = {}
         self.dtype = dtypes.named(settings.dtype) if settings.dtype else None
-        self._typed_outputs = request.outputs or {MAIN: "-"}
+        self._typed_outputs = request.outputs or ({MAIN: "-"} if settings.printed is None else {})
         self.outputs: dict[str, Output] = {}
         self._written: list[Written] = []
         self._warnings: list[str] = []
@@ -66,18 +75,20 @@ class Session:
     def perform(self, body: Callable[[Session], Outcome | None]) -> Outcome:
         """A body that gives no outcome has written tensors. They are committed unless an input proves damaged."""
         outcome = None
-        with closing(self.inputs), closing(self.results), ExitStack() as cleanup:
+        with closing(self.inputs), closing(self.results), self._cleanup as cleanup:
             cleanup.callback(self.onlooker.pause)
             with suppress(Unexplained):
                 outcome = body(self)
             if self.settings.explain:
                 errors = outcome.errors if outcome else ()
                 return Outcome("plan", self._computation.explanation(), 2 * bool(errors), errors, self._all_warnings())
-            for inputs in (self.inputs, *self.lenders):
-                inputs.verify()
+            for verify in (it.verify for each in ([self.inputs], self.lenders, self._many) for it in each):
+                verify()
             self.onlooker.pause()
             if not outcome:
                 self.results.commit(self._give_way)
+            if self.table:
+                self.onlooker.print_rows(*self.table)
         return (outcome or self._summary())._replace(warnings=self._all_warnings())
 
     def _give_way(self, targets: Sequence[str]) -> None:
@@ -95,16 +106,40 @@ class Session:
             raise Error("--dtype casts the main result, which is not written; add -o, or leave --dtype out")
         return list(self.outputs)
 
-    def container_output(self) -> Output:
-        """The main output as it was typed, for a command that names the tensors in it."""
-        return parse_outputs(self._typed_outputs, self.settings, default="npz")[MAIN]
+    def container_outputs(self) -> dict[str, Output]:
+        """As they were typed, for a command that names the tensors in them."""
+        return parse_outputs(self._typed_outputs, self.settings, default="npz")
 
     def wants(self, role: str) -> bool:
         return role in self.outputs
 
     def open(self, text: str) -> Value:
-        self.opened.append(opened := open_input(self.inputs, *split_label(text)[::-1]))
+        self.opened.append(opened := open_input(self.inputs.open, *split_label(text)[::-1]))
         return opened.value
+
+    def open_each(self, text: str) -> list[tuple[str, Value]]:
+        """The tensors that a pattern or a list stands for, or else the one at an address. Each has its address."""
+        label, pattern = split_label(text)
+        if not is_pattern(pattern):
+            return [(text, self.open(text))]
+        from tensorcli.formats.many import MOST_OPEN, ManyInputs
+
+        found, inputs = expanded(pattern), self.inputs
+        for output in (it for it in self.outputs.values() if os.path.isfile(it.path)):
+            if any(os.path.exists(path) and os.path.samefile(path, output.path) for path, _ in found):
+                raise Error(f"{output.path}: is the output and also matches {pattern}; write elsewhere")
+        if len(found) > MOST_OPEN:
+            self._many.append(many := ManyInputs(partial(Inputs, self.workspace, self.settings.reading)))
+            self._cleanup.callback(many.close)
+        opening = (many if len(found) > MOST_OPEN else inputs).open
+        first, values, nbytes = None, [], 0
+        for path, rest in found:
+            opened = open_input(opening, path + rest, label)
+            first, nbytes = first or opened, nbytes + bytes_read(opened)
+            values.append((opened.address, opened.value))
+        assert first
+        self.opened.append(first._replace(address=pattern, files=len(found), nbytes=nbytes))
+        return values
 
     def subject(
         self, addresses: Sequence[str], expression: str | None = None, reads_first_input_again: bool = False
@@ -117,6 +152,10 @@ class Session:
         if len(addresses) != 1:
             several = f"Got {len(addresses)} inputs, and without -e there must be one."
             raise UsageError(several if addresses else "Missing an input.")
+        if is_pattern(address := split_label(addresses[0])[1]):
+            raise UsageError(
+                f"{address} stands for many files; add --each to take them in turn, or join them with concat."
+            )
         value = self.open(addresses[0])
         self._subject = self.opened[-1].address
         return value
@@ -126,40 +165,48 @@ class Session:
 
     def interpret(self, text: str, addresses: Sequence[str], wanted: Sequence[str | None]) -> list[Eventually[Value]]:
         """Some variables of a program. None stands for its last value."""
-        from tensorcli.expr.interpreter import Interpreter, read_program
+        from tensorcli.expr.interpreter import read_program
 
-        def results(inputs: Sequence[Eventually[Value]]) -> list[Eventually[Value]]:
-            interpreter = Interpreter(program, self._variables(addresses, inputs))
-            if seeds := interpreter.seeds:
-                self.facts["seeds"] = seeds
-            return [interpreter.result if name is None else interpreter.variable(name) for name in wanted]
+        def results(inputs: Sequence[Any]) -> list[Eventually[Value]]:
+            self.facts.pop("seeds", None)
+            return [*map(self.interpreter(program, names, inputs).variable, wanted)]
 
-        program = read_program(text)
+        program, names = read_program(text), self.names_of(addresses)
         results([Later(self.open, address) for address in addresses])  # opening text reads it, so typos come first
-        for address in addresses:
-            self.open(address)
-        return results([*map(self._operand, self.opened)])
+        return results([self._operand(address, len(addresses)) for address in addresses])
 
-    def _variables(
-        self, addresses: Sequence[str], values: Sequence[Eventually[Value]]
-    ) -> dict[str, Eventually[Value] | Error]:
-        sharing: dict[str, list[tuple[str, Eventually[Value]]]] = {}
-        for (label, address), value in zip(map(split_label, addresses), values, strict=True):
-            sharing.setdefault(label or self.inputs.nickname_of(address), []).append((address, value))
-        if len(addresses) == 1 or self.settings.each:
-            sharing.setdefault("x", [("", values[0])])
+    def names_of(self, addresses: Sequence[str]) -> dict[str, int | Error]:
+        """The input that each name in a program stands for."""
+        sharing: dict[str, list[int]] = {}
+        for place, (label, address) in enumerate(map(split_label, addresses)):
+            sharing.setdefault(label or ("x" if is_pattern(address) else self.inputs.nickname_of(address)), []).append(
+                place
+            )
+        if len(addresses) == 1 or self.settings.each or self.settings.everything:
+            sharing.setdefault("x", [0])
+        bare = [split_label(address)[1] for address in addresses]
         return {
-            name: Error(f"{first} and {others[0][0]} are both called {name}; name them, as in a={first}")
+            name: Error(f"{bare[first]} and {bare[others[0]]} are both called {name}; name them, as in a={bare[first]}")
             if others
-            else value
-            for name, ((first, value), *others) in sharing.items()
+            else first
+            for name, (first, *others) in sharing.items()
         }
 
-    def _operand(self, opened: Opened) -> Value:
+    def interpreter(self, program: Program, names: Mapping[str, int | Error], inputs: Sequence[Any]) -> Interpreter:
+        from tensorcli.expr.interpreter import Interpreter
+
+        found = Interpreter(program, {name: it if isinstance(it, Error) else inputs[it] for name, it in names.items()})
+        if found.seeds:
+            self.facts.setdefault("seeds", []).extend(found.seeds)
+        return found
+
+    def _operand(self, address: str, inputs: int) -> Value | Items:
         """A 0-d result comes down a pipe as text. Beside other inputs it takes their type again, as if typed in."""
-        found, value = opened.input, opened.value
+        if is_pattern(split_label(address)[1]):
+            return Items(value for _, value in self.open_each(address))
+        value, found = self.open(address), self.opened[-1].input
         is_piped_number = found.path == STANDARD_STREAM and found.reader.format == "text" and found.tensor.shape == (1,)
-        if is_piped_number and found.items is None and len(self.opened) > 1 and not value.missing:
+        if is_piped_number and found.items is None and inputs > 1 and not value.missing:
             return as_value(found.tensor.read((range(1),)).item())
         return value
 
@@ -209,10 +256,16 @@ class Session:
         self._warnings.append(message)
 
     def _all_warnings(self) -> tuple[str, ...]:
-        return *self.inputs.warnings, *self._warnings, *self.results.warnings
+        return (
+            *self.inputs.warnings,
+            *(it for many in self._many for it in many.warnings),
+            *self._warnings,
+            *self.results.warnings,
+        )
 
     def _is_summarised(self) -> bool:
-        return self.settings.as_json or not (self.settings.quiet or self.results.goes_down_a_pipe)
+        is_only_a_table = not self._typed_outputs
+        return self.settings.as_json or not (self.settings.quiet or self.results.goes_down_a_pipe or is_only_a_table)
 
     def _summary(self) -> Outcome:
         figures = self._engine.figures()

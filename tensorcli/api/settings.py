@@ -1,6 +1,7 @@
 """What a caller asks for, and how. The command line reads this before it imports NumPy."""
 
 import re
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tensorcli.core.errors import UsageError
@@ -8,6 +9,7 @@ from tensorcli.formats.registry import WRITERS
 
 if TYPE_CHECKING:
     from tensorcli.core.passes import Run
+    from tensorcli.formats.base import ReadOptions
 
 MAIN = "output"  # the role of a command's main result
 OUTPUT_FORMATS = tuple(WRITERS)
@@ -36,6 +38,24 @@ class Settings(NamedTuple):
     in_place: bool = False
     each: bool = False
     skip_existing: bool = False
+    layout: str | None = None
+    offset: int = 0
+    shard_size: int | None = None
+    # For the commands that go through a container.
+    everything: bool = False
+    merge: bool = False
+    replace: bool = False
+    only: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()
+    apply: tuple[str, ...] = ()
+    rename: tuple[tuple[str, str], ...] = ()
+    printed: str | None = None
+
+    @property
+    def reading(self) -> ReadOptions:
+        from tensorcli.formats.base import ReadOptions
+
+        return ReadOptions(self.raw, self.header, self.blank_rows, self.layout, self.offset)
 
 
 class Request(NamedTuple):
@@ -74,6 +94,9 @@ class Onlooker:
     def canvas(self, title: str, for_file: bool) -> Any:
         """Something for `plot` to draw on."""
         raise NotImplementedError
+
+    def print_rows(self, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        """Some more rows of the table of `--print`. A cell is a name, a number, or None if it is missing."""
 
     def file_ran(self, report: Report) -> None:
         """One file of a batch has had its turn."""

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, suppress
 from functools import cache
 from typing import NamedTuple
 
-from tensorcli.api.matches import Match, path_of
+from tensorcli.api.matches import Match
 from tensorcli.api.results import parse_outputs
 from tensorcli.api.settings import Report, Request, Settings
 from tensorcli.core.errors import Error, Located, about
@@ -17,6 +17,7 @@ from tensorcli.formats.address import split_label
 from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.destinations import Output
 from tensorcli.formats.inputs import Inputs
+from tensorcli.formats.patterns import path_of
 
 
 class Item(NamedTuple):
@@ -63,7 +64,7 @@ class Staging(ExitStack):
         for output in outputs.values():
             if output.is_stream or not output.format:
                 raise Located(f"{output}: --each writes to files, as in -o 'out/{{stem}}.npy'")
-        if request.arguments.get("everything"):
+        if self._settings.everything:
             return outputs
         return {role: output.with_format(str(output.format)) for role, output in outputs.items()}
 

@@ -11,7 +11,7 @@ import click
 
 from tensorcli.api.settings import MAIN, Request, Settings
 from tensorcli.cli import instructions
-from tensorcli.cli.options import READING, RUNNING, WRITING, OutputOption
+from tensorcli.cli.options import CONTAINERS, PRINT, READING, RUNNING, WRITING, OutputOption
 from tensorcli.core.errors import UsageError
 
 # Put before an argument that starts with a dash, so that click does not take it for an option. No argument holds one.
@@ -23,7 +23,15 @@ class Command(click.Command):
 
     def __init__(self, name: str, help: str, *own: click.Parameter, writes: bool = True, skims: bool = False) -> None:
         """One that `skims` usually reads little of its inputs."""
-        self._sections = {"Options": own, "Writing": WRITING * writes, "Reading": READING, "Running": RUNNING}
+        shared = [param for param in own if param in CONTAINERS]
+        own = tuple(param for param in own if param not in shared)
+        self._sections = {
+            "Options": own,
+            "Whole containers": shared,
+            "Writing": WRITING * writes,
+            "Reading": READING,
+            "Running": RUNNING,
+        }
         super().__init__(name, params=[p for section in self._sections.values() for p in section], help=help)
         self._own, self._skims = own, skims
 
@@ -34,17 +42,17 @@ class Command(click.Command):
         letters = "".join(name[1] for option in options if option.is_flag for name in option.opts if len(name) == 2)
         # Before it looks among the short options, click searches for the nearest long one, which takes 2 ms.
         spelt_out = {option.opts[0]: option.opts[-1] for option in options} if "--" not in args else {}
-        awaits_program, is_value, escaped = any(param.name == "program" for param in self.params), False, []
+        awaits_program, values, escaped = any(param.name == "program" for param in self.params), 0, []
         for arg in args:
             cluster = re.fullmatch(rf"-[{letters}]*(\w)", arg)
             takes_value = arg in valued or bool(cluster and f"-{cluster[1]}" in valued)
             is_option = takes_value or bool(
                 re.fullmatch(r"--([a-z][\w-]+(=.*)?)?", arg, re.DOTALL) or (cluster and cluster[1] in letters)
             )
-            if not is_value and not is_option and (awaits_program or arg.startswith(("-[", "-:"))):
+            if not values and not is_option and (awaits_program or arg.startswith(("-[", "-:"))):
                 arg, awaits_program = ESCAPE + arg, False
-            escaped.append(arg if is_value else spelt_out.get(arg, arg))
-            is_value = takes_value and not is_value
+            escaped.append(arg if values else spelt_out.get(arg, arg))
+            values = values - 1 if values else takes_value + (arg == "--rename")
         return super().parse_args(ctx, escaped)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -64,7 +72,7 @@ class Command(click.Command):
             from tensorcli.core import passes, system
 
         given = {name: _unescaped(value) for name, value in ctx.params.items()}
-        own = {param: given.pop(str(param.name)) for param in self._own}
+        own = {param: given.pop(str(param.name)) for param in self._own if param is not PRINT}
         outputs = {str(param.name): value for param, value in own.items() if isinstance(param, OutputOption)}
         arguments = {str(param.name): value for param, value in own.items() if param.name not in outputs}
         request, settings = Request(str(self.name), arguments, _by_role(outputs)), Settings(**given)
@@ -73,7 +81,7 @@ class Command(click.Command):
         try:
             with passes.numpy_settings(), closing(terminal := Terminal(request, settings)):
                 outcome = run(request, settings, terminal)
-                terminal.close()
+                terminal.finish()
                 render(outcome, settings)
         except UsageError as error:
             raise click.UsageError(str(error), ctx) from None

@@ -3,7 +3,7 @@
 import click
 
 from tensorcli.cli.command import Command
-from tensorcli.cli.options import flag, inputs, main_output, number, subject
+from tensorcli.cli.options import CHOOSING, CONTAINERS, flag, inputs, main_output, number, subject
 
 TOLERANCE = click.FloatRange(0, 1e300)
 
@@ -16,6 +16,8 @@ info = Command(
     """,
     inputs("FILE...", required=True),
     flag("--stats", help="Read the values too: range, mean, deviation, zeros, NaN, Inf and a histogram."),
+    flag("--attrs", help="Add the attributes of each file and tensor."),
+    *CHOOSING,
     writes=False,
     skims=True,
 )
@@ -50,7 +52,7 @@ plot = Command(
 
 diff = Command(
     "diff",
-    """Compare two tensors, or two containers by name.
+    """Compare two tensors, or two containers or folders by name.
 
     Exact by default, and NaN equals NaN. Exits with 0 if they agree and with 1 if they differ.
 
@@ -61,6 +63,8 @@ diff = Command(
     click.Argument(["b"]),
     number("--rtol", metavar="R", type=TOLERANCE, default=0.0, help="Allow an error of R times |B|."),
     number("--atol", metavar="A", type=TOLERANCE, default=0.0, help="Allow an error of A, on top of that."),
+    number("--top", help="Show only the N tensors that differ most, by relative L2 error."),
+    *CHOOSING,
     writes=False,
 )
 
@@ -80,6 +84,7 @@ check = Command(
         default="isfinite(x)",
         help="What must hold of each tensor, x. [default: isfinite(x)]",
     ),
+    *CHOOSING,
     writes=False,
 )
 
@@ -91,10 +96,8 @@ convert = Command(
       tensorcli convert 'scan.h5:/data[::2]' -o frames.npy
     """,
     inputs("INPUT", required=True),
-    flag("--all", "everything", help="Every tensor of a container."),
-    flag("--merge", help="With --all, keep the output's tensors that the input lacks."),
-    flag("--replace", help="With --all, drop all that the output file or group held."),
     main_output(),
+    *CONTAINERS,
 )
 
 concat = Command(

@@ -3,7 +3,7 @@
 import click
 
 from tensorcli.cli.command import Command
-from tensorcli.cli.options import Lengths, flag, inputs, main_output, number, output, subject
+from tensorcli.cli.options import CONTAINERS, PRINT, Lengths, flag, inputs, main_output, number, output, subject
 
 sort = Command(
     "sort",
@@ -20,6 +20,7 @@ sort = Command(
     number("--bottom", metavar="K", help="Keep each lane's K smallest, smallest first."),
     main_output("Where the sorted values go. [default: standard output]"),
     output("--indices", help="Where each value came from, as int64."),
+    *CONTAINERS,
 )
 
 unsort = Command(
@@ -84,6 +85,7 @@ csr_pack = Command(
     click.Option(["--values"], metavar="IN", help="The entries' values."),
     click.Option(["--shape"], type=Lengths(), help="The dense shape of those members, such as 2,3,4."),
     main_output("A .npz, HDF5 or .h5ad address. [default: standard output]"),
+    *CONTAINERS,
 )
 
 
@@ -134,6 +136,8 @@ evaluate = Command(
     click.Argument(["program"]),
     inputs("[[NAME=]INPUT]..."),
     output("-o", "--output", multiple=True, help="Where a variable goes; without NAME=, the last value."),
+    PRINT,
+    *CONTAINERS,
 )
 
 COMMANDS = [

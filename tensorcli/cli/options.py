@@ -62,10 +62,28 @@ def main_output(help: str = "Where the result goes. [default: standard output]")
     return output("-o", "--output", help=help)
 
 
+def repeated(name: str, help: str, metavar: str = "GLOB") -> click.Option:
+    return click.Option([name], multiple=True, metavar=metavar, nargs=len(metavar.split()), help=help)
+
+
+PRINT = click.Option(["--print", "printed"], metavar="A,B", help="Print variables as a table, in the form of --to.")
+CHOOSING = [
+    repeated("--only", "Take only the tensors whose names match."),
+    repeated("--skip", "Leave out those whose names match."),
+]
+CONTAINERS = [
+    flag("--all", "everything", help="Run once for each tensor of the first input, and write a container."),
+    *CHOOSING,
+    repeated("--apply", "Work on those that match, and copy the rest. In addresses, {1} is what the first * matched."),
+    repeated("--rename", "Change the names in the output.", "REGEX NEW"),
+    flag("--merge", help="Keep the output's tensors that the result lacks."),
+    flag("--replace", help="Drop all that the output file or group held."),
+]
 WRITING = [
     click.Option(["--to"], type=click.Choice(OUTPUT_FORMATS), metavar="FORMAT", help=f"{', '.join(OUTPUT_FORMATS)}."),
     click.Option(["--dtype"], metavar="DTYPE", help="Cast the main result; a value that would be lost is an error."),
     flag("--compress", help="Deflate HDF5 and .npz outputs."),
+    click.Option(["--shard-size"], type=Size(), help="Of the shards of a .safetensors.index.json. [default: 5G]"),
     flag("-f", "--force", help="Replace an existing file, dataset or member."),
     flag("--in-place", help="Add to an HDF5 file without copying it first; a crash can then damage it."),
     flag(
@@ -76,6 +94,8 @@ WRITING = [
     flag("--skip-existing", help="With --each, skip a file whose outputs all exist."),
 ]
 READING = [
+    click.Option(["--as", "layout"], metavar="DTYPE[:SHAPE]", help="Read raw values, as in uint16 or '>u2:-1,64,80'."),
+    number("--offset", default=0, help="With --as, skip so many bytes first."),
     flag("--raw", help="Read values as stored: no scale or offset, and no cell is missing."),
     click.Option(["--header/--no-header"], default=None, help="Whether a text table has a header row."),
     click.Option(

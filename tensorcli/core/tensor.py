@@ -1,7 +1,7 @@
 """Tensors are read by region, and sinks are written by region."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import prod
 from typing import Any
 
@@ -11,7 +11,18 @@ from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import INT64, DType
 from tensorcli.core.files import Stream
 from tensorcli.core.layout import row_major
-from tensorcli.core.regions import Axes, Grid, Region, Shape, as_index, checked_shape, grown, shape_of, whole
+from tensorcli.core.regions import (
+    Axes,
+    Grid,
+    Region,
+    Shape,
+    as_index,
+    changed_at,
+    checked_shape,
+    grown,
+    shape_of,
+    whole,
+)
 
 
 class Tensor(ABC):
@@ -67,6 +78,13 @@ def chunkwise(tensor: Tensor, nbytes: int) -> Grid:
     shape = tensor.shape
     unit = tuple(max(1, min(pair)) for pair in zip(tensor.chunks or (1,) * len(shape), shape, strict=True))
     return Grid(whole(shape), grown(unit, shape, nbytes // tensor.dtype.itemsize, reversed(range(len(shape)))))
+
+
+def in_halves(read: Callable[[Region], Array], region: Region, axis: int) -> Array:
+    half = len(region[axis]) // 2
+    return np.concatenate(
+        [read(changed_at(region, axis, at)) for at in (region[axis][:half], region[axis][half:])], axis
+    )
 
 
 class Positions(Tensor):

@@ -22,11 +22,17 @@ class Workspace:
     def __init__(self, budget: Budget, run: Run, scratch: str | None = None) -> None:
         """`run` hands a pass to whatever carries it out."""
         self.budget, self.run, self.scratch_folder = budget, run, scratch
+        self._held_bytes = 0
         self._removals: list[Callable[[], object]] = []
 
     def close(self) -> None:
         for remove in self._removals:
             remove()
+
+    def may_hold(self, nbytes: int) -> bool:
+        """Small results stay in memory only until they add up, as those of a thousand tensors would."""
+        self._held_bytes += nbytes
+        return self._held_bytes <= max(self.budget.memory // 8, 1 << 20)
 
     def scratch(self) -> File:
         """Unless it is shared, the file has no name, so that it is gone when the process is, however that ends."""
@@ -57,7 +63,11 @@ class Spool:
     def append(self, piece: Array) -> None:
         data, offset = as_bytes(piece.astype(self.dtype, copy=False)), self.length * self.dtype.itemsize
         self.length += piece.size
-        if not self._file and offset + len(data) <= self.workspace.budget.block_bytes:
+        if (
+            not self._file
+            and offset + len(data) <= self.workspace.budget.block_bytes
+            and self.workspace.may_hold(len(data))
+        ):
             self._held += data
             return
         if not self._file:

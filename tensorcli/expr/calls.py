@@ -14,9 +14,12 @@ import numpy as np
 from tensorcli.core.errors import Error, suggestion
 from tensorcli.expr.functions import ATTRIBUTES, FUNCTIONS, MODULES, RANDOM, REDUCTIONS, SYNONYMS, Function
 from tensorcli.expr.syntax import UnknownFunction
+from tensorcli.ir.jobs import Compute
+from tensorcli.ir.later import Later, changed, contents
 from tensorcli.ir.value import Items, Number, Value, as_result, as_value
 from tensorcli.ops import shaping
-from tensorcli.ops.arguments import as_integer
+from tensorcli.ops.arguments import MOST_LISTED, NotYetKnown, as_integer
+from tensorcli.ops.elementwise import missing
 
 # Each operator's function, and Python's own for bare numbers, which keeps them bare.
 OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any] | None]] = {
@@ -110,6 +113,13 @@ def bound(name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callab
 
 def operate(op: type[ast.AST], *operands: Any) -> Any:
     name, on_numbers = OPERATORS[op]
+    lists = [item for item in operands if isinstance(item, tuple)]
+    if name == "add" and len(lists) == 2:
+        return type(lists[0])((*lists[0], *lists[1]))
+    if name == "multiply" and lists and (times := [item for item in operands if type(item) is int]):
+        if len(lists[0]) * times[0] > MOST_LISTED:
+            raise Error(f"a list may be repeated to {MOST_LISTED:,} items; see tile, or multiply array([...])")
+        return type(lists[0])(lists[0] * max(0, times[0]))
     if on_numbers and all(isinstance(item, Number) and not isinstance(item, bool) for item in operands):
         as_value(operands[0])  # refuses one that has grown too large
         explosive = name in ("power", "left_shift") and isinstance(operands[1], int) and operands[1] > 1024
@@ -118,6 +128,24 @@ def operate(op: type[ast.AST], *operands: Any) -> Any:
             with suppress(ArithmeticError, TypeError, ValueError):
                 return on_numbers(*operands)
     return FUNCTIONS[name](*operands)
+
+
+def with_known_numbers(function: Callable[..., Any], *operands: Any) -> Any:
+    """If it needs the value of an operand, as `zeros(max(i))` does, that is computed and the call is made again."""
+    try:
+        return function(*operands)
+    except Error as error:
+        cause = next((it for it in (error, error.__cause__) if isinstance(it, NotYetKnown)), None)
+        if not cause or not any(part is cause.value for part in contents(operands)):
+            raise
+        unknown = cause.value
+
+    def again(found: list[Any], *operands: Any) -> Any:
+        known = Items(numbers) if isinstance(numbers := found[0].tolist(), list) else numbers
+        return with_known_numbers(function, *changed(operands, lambda part: known if part is unknown else part))
+
+    node = missing.refused(unknown, "an argument").checked()
+    return Later(again, Compute("to compute an argument", [node], "its value"), *operands)
 
 
 def _stacked(thing: Any) -> Any:

@@ -259,6 +259,17 @@ MODULES = {
     "lib.stride_tricks": {"sliding_window_view"},
 }
 
+# The functions whose results have names in NumPy.
+FIELDS = {
+    "svd": ("U", "S", "Vh"),
+    "qr": ("Q", "R"),
+    "eigh": ("eigenvalues", "eigenvectors"),
+    "slogdet": ("sign", "logabsdet"),
+    "unique_all": ("values", "indices", "inverse_indices", "counts"),
+    "unique_counts": ("values", "counts"),
+    "unique_inverse": ("values", "inverse_indices"),
+}
+
 # NumPy's other names for the same functions.
 SYNONYMS = {
     **{"abs": "absolute", "mod": "remainder", "pow": "power", "true_divide": "divide", "conj": "conjugate"},

@@ -10,9 +10,9 @@ from itertools import pairwise
 from typing import Any
 
 from tensorcli.core import dtypes
-from tensorcli.core.errors import Error, Located, UnknownName, about, listing, suggestion
+from tensorcli.core.errors import Error, Located, Misfit, UnknownName, about, listing, suggestion
 from tensorcli.expr import calls
-from tensorcli.expr.functions import CONSTANTS, FUNCTIONS, MODULES
+from tensorcli.expr.functions import CONSTANTS, FIELDS, FUNCTIONS, MODULES
 from tensorcli.expr.syntax import MOST_CHARACTERS, Program, ProgramError
 from tensorcli.ir.graph import Node
 from tensorcli.ir.later import Eventually, Later, call
@@ -58,7 +58,7 @@ def _at(program: Program, node: ast.expr | ast.stmt) -> Iterator[None]:
 class Interpreter:
     """It reads nothing. What depends on values, as the length of `x[x > 0]` does, comes out as a `Later`."""
 
-    def __init__(self, program: Program, inputs: Mapping[str, Eventually[Value] | Error]) -> None:
+    def __init__(self, program: Program, inputs: Mapping[str, Any]) -> None:
         """An input that cannot be used, because two share its name, is given as the error to raise."""
         self._program = program
         self.variables: dict[str, Any] = {unicodedata.normalize("NFKC", name): value for name, value in inputs.items()}
@@ -78,8 +78,9 @@ class Interpreter:
         result: Eventually[Value] = self._apply(statement, calls.as_one_tensor, self._last)
         return result
 
-    def variable(self, name: str) -> Eventually[Value]:
-        return call(calls.as_one_tensor, self._lookup(name, constants=False))
+    def variable(self, name: str | None) -> Eventually[Value]:
+        """None stands for the last value."""
+        return self.result if name is None else call(calls.as_one_tensor, self._lookup(name, constants=False))
 
     def _apply(self, node: ast.expr | ast.stmt, function: Callable[..., Any], *operands: Any) -> Any:
         """Now or later; either way, an error points at `node`."""
@@ -89,7 +90,7 @@ class Interpreter:
             with _at(program, node):
                 return function(*operands)
 
-        return call(located, *operands)
+        return call(partial(calls.with_known_numbers, located), *operands)
 
     @contextmanager
     def _branch(self) -> Iterator[None]:
@@ -178,6 +179,10 @@ class Interpreter:
                 return self._apply(node, calls.indexed, items, place)
             case ast.Attribute(subject, name) if _module(subject, self.variables) == "":
                 return self._constant(name, [])
+            case ast.Attribute(ast.Call(ast.Name(called) | ast.Attribute(_, called)) as subject, name) if (
+                name in FIELDS.get(called, ())
+            ):
+                return self._apply(node, calls.indexed, self._evaluate(subject), FIELDS[called].index(name))
             case ast.Attribute(subject, name):
                 value = self._evaluate(subject)
                 return self._apply(node, calls.attribute_named(name), value)
@@ -244,6 +249,10 @@ class Interpreter:
 
 
 def _item(place: int, count: int, items: Any) -> Any:
+    if isinstance(items, Value) and items.shape:
+        if items.shape[0] != count:
+            raise Misfit(f"shape {items.shape} cannot be taken apart into {count} names")
+        return calls.indexed(items, place)
     if not isinstance(items, tuple) or len(items) != count:
         raise Error("the two sides have different lengths")
     return items[place]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tensorcli.core.errors import Error, Located, suggestion
-from tensorcli.formats.registry import NEVER_WRITTEN, SUFFIXES
+from tensorcli.formats.registry import NEVER_WRITTEN, SUFFIXES, models_in
 
 STANDARD_STREAM = "-"
 SUFFIX = r"\.\w+(?=:|\[[^/]*$|$)"
@@ -21,7 +21,7 @@ class Address(NamedTuple):
 
 
 def stem(path: str) -> str:
-    return os.path.splitext(os.path.basename(path).removesuffix(".gz"))[0]
+    return os.path.splitext(os.path.basename(path.rstrip("/")).removesuffix(".gz").removesuffix(".index.json"))[0]
 
 
 def split_label(text: str) -> tuple[str | None, str]:
@@ -61,9 +61,15 @@ def possible_paths(text: str) -> Iterator[tuple[str, str]]:
 def _existing(text: str) -> Address | None:
     """The longest beginning of `text` that is a file."""
     for path, rest in possible_paths(text):
-        if path == STANDARD_STREAM or (os.path.exists(path) and not (rest and os.path.isdir(path))):
+        if path == STANDARD_STREAM or (
+            os.path.exists(path) and not (rest and os.path.isdir(path) and not _is_model(path))
+        ):
             return Address(path, re.sub("^::?", "", rest), rest.startswith(":"))
     return None
+
+
+def _is_model(folder: str) -> bool:
+    return os.access(folder, os.R_OK) and bool(models_in(folder))
 
 
 def output_address(text: str) -> tuple[str, str]:
@@ -84,7 +90,7 @@ def output_address(text: str) -> tuple[str, str]:
 
 def _unmarked_end(text: str) -> int:
     """Where a path without a known suffix ends: with a file that exists, or at `::` or `:/`."""
-    if existing := _existing(text):
+    if (existing := _existing(text)) and not os.path.isdir(existing.path):
         return len(existing.path)
     marks = (mark.start() for mark in re.finditer(r"(?<=[^/]):[:/]", text))
     return next((end for end in marks if not os.path.isdir(text[: end + 1])), len(text))

@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from tensorcli.core.dtypes import DType
@@ -17,6 +18,8 @@ class ReadOptions(NamedTuple):
     raw: bool = False  # values as stored: not unpacked, and with no cell missing
     header: bool | None = None  # whether text has a header row; None to tell from the text
     blank_rows: Literal["skip", "missing"] | None = None  # what a row of bare separators is in text
+    layout: str | None = None  # the dtype and shape of a file without a header
+    offset: int = 0  # of its first element
 
 
 class Reader(ABC):
@@ -94,6 +97,7 @@ class Writer(ABC):
         self.replaced_group = ""  # all that an old container has under this name goes
         self.renews_attributes = False  # those of the file and its groups win over an old container's
         self.keeps_encoding = False  # the values are stored ones, so an old tensor's scale and fill still hold
+        self.shard_bytes: int | None = None
 
     def expect(self, old: File) -> None:
         """See, before anything is written, the file that is to be added to."""
@@ -125,6 +129,10 @@ class Writer(ABC):
 
     def close(self) -> None:
         """Finish the file."""
+
+    def publishing(self, target: str) -> AbstractContextManager[None]:
+        """Around the step that puts the file in place, for a format that has further files."""
+        return nullcontext()
 
     def abandon(self) -> None:
         """Let go of a file that will be deleted."""

@@ -30,6 +30,7 @@ class WriteOptions(NamedTuple):
     in_place: bool = False
     raw: bool = False  # the values are stored ones
     clears_leftovers: bool = True  # whether to clear the folder of what killed runs left
+    shard_bytes: int | None = None
 
 
 class Output(NamedTuple):
@@ -95,7 +96,7 @@ class Destination:
     def writer(self, format: str | None) -> Writer:
         if not self._writer:
             self._writer = self._writer_type(format)(self._new_file(), self.workspace, self.options.compress)
-            self._writer.keeps_encoding = self.options.raw
+            self._writer.keeps_encoding, self._writer.shard_bytes = self.options.raw, self.options.shard_bytes
             self._prepare(self._writer)
         return self._writer
 
@@ -215,8 +216,9 @@ class FileDestination(Destination):
         return self._ready is not None
 
     def publish(self) -> None:
-        if self._ready:
-            os.replace(str(self._ready.path), self.target)
+        if self._ready and self._writer:
+            with self._writer.publishing(self.target):
+                os.replace(str(self._ready.path), self.target)
         elif self._change_in_place:
             self._change_in_place()
 

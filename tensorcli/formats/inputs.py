@@ -4,7 +4,7 @@ import io
 import os
 import stat
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 from tensorcli.core.dtypes import NoTensor, NotNumeric
@@ -196,10 +196,14 @@ class Inputs:
                     raise Located(
                         f"{other}: was replaced after this command read it; nothing is written, so run it again"
                     )
-            if file.path and (target := os.path.realpath(path)) in targets:
+            if file.path and (target := os.path.realpath(file.path)) in targets:
                 with about(file.name):
                     names = [name for own, name in self._used if own == path]
                     changes.require_current(file, target, names, self._workspace)
+
+    def finish(self) -> None:
+        with closing(self):
+            self.verify()
 
     def close(self) -> None:
         self._as_opened.clear()
@@ -208,13 +212,14 @@ class Inputs:
             self._readers.popitem()[1].close()
 
     def _open_reader(self, path: str, name: str) -> Reader:
-        handle = open(0, "rb", closefd=False) if path == STANDARD_STREAM else open(path, "rb")  # noqa: SIM115
+        real = _model_in(path) if os.path.isdir(path) else path
+        handle = open(0, "rb", closefd=False) if path == STANDARD_STREAM else open(real, "rb")  # noqa: SIM115
         if handle.isatty():
             handle.close()
             raise Error("is a terminal; pipe a tensor in, or name a file")
         status = os.fstat(handle.fileno())
         if stat.S_ISREG(status.st_mode) and not handle.tell():
-            file = File(handle, name, None if path == STANDARD_STREAM else path)
+            file = File(handle, name, None if path == STANDARD_STREAM else real)
             self._as_opened[path] = file, status
         else:
             widen_pipe(handle.fileno())
@@ -227,9 +232,10 @@ class Inputs:
             file = stream.buffer(head)
         if not file.size:
             raise Error("is empty")
-        if registry.is_gzip(file):
+        is_raw = self._options.layout and real == path and registry.is_headerless(file)
+        if registry.is_gzip(file) and (not is_raw or path.endswith(".gz")):
             file = self._inflated(file)
-        return registry.reader_for(file)(file, self._workspace, self._options)
+        return (registry.raw_reader() if is_raw else registry.reader_for(file))(file, self._workspace, self._options)
 
     def _inflated(self, file: File) -> File:
         from isal import igzip, isal_zlib
@@ -239,6 +245,14 @@ class Inputs:
                 return Stream(inflating, file.name, self._workspace.scratch).buffer()
         except EOFError, isal_zlib.IsalError:
             raise Error("is a gzip file that is cut short or damaged") from None
+
+
+def _model_in(folder: str) -> str:
+    if len(names := registry.models_in(folder)) > 1:
+        raise Error(f"holds more than one model; name one of {listing(names)}")
+    if not names:
+        raise Error("is a folder without a model; name a file in it")
+    return os.path.join(folder, names[0])
 
 
 def _named_member(reader: Reader, typed: str) -> str:

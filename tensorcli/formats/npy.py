@@ -165,10 +165,10 @@ class NpyWriter(Writer):
 
     @classmethod
     def streamed(cls, outlet: Outlet, shape: Shape, dtype: DType) -> Sink:
-        return _Streamed(outlet, header_bytes(shape, dtype))
+        return Streamed(outlet, header_bytes(shape, dtype))
 
 
-class _Streamed(Sink):
+class Streamed(Sink):
     sequential = True
 
     def __init__(self, outlet: Outlet, header: bytes) -> None:

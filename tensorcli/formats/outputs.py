@@ -25,10 +25,12 @@ def parse_output(text: str) -> Output:
     path, name = output_address(text)
     suffix = os.path.splitext(path)[1].lower()
     if suffix in registry.NEVER_WRITTEN:
-        raise Located(f"{path}: tensorcli does not write {registry.NEVER_WRITTEN[suffix]} files; use .h5 or .npy")
+        raise Located(
+            f"{path}: tensorcli does not write {registry.NEVER_WRITTEN[suffix]} files; use .h5, .npy or .safetensors"
+        )
     if os.path.isdir(path) or path.endswith("/"):
         raise Located(f"{path}: is a folder; name a file in it")
-    return Output(path, name, registry.SUFFIXES.get(suffix))
+    return Output(path, name, "sharded" if path.endswith(registry.INDEX) else registry.SUFFIXES.get(suffix))
 
 
 class Outputs:

@@ -11,10 +11,27 @@ if TYPE_CHECKING:
     from tensorcli.formats.base import Reader, Writer
 
 NPY_MAGIC = b"\x93NUMPY"
+ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 GZIP_MAGIC = b"\x1f\x8b"
 SAFETENSORS_MAGIC = b"\0\0\0\0{"  # the top of a header's length, and the start of its JSON
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 MATRIX_MARKET_BANNER = rb"(?i)(\xef\xbb\xbf)?\s*%*\s*MatrixMarket"
+OLD_TORCH_MAGIC = b"\x80\x02\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19"
+INDEX = ".safetensors.index.json"
+# What stands for the model in a folder, by preference.
+MODELS = ((INDEX, ".safetensors"), (".bin.index.json", "pytorch_model.bin"), (".gguf",))
+
+
+def _is_torch(file: File, head: bytes) -> bool:
+    """Its zip archive has one folder, and the pickle or one of its companions comes first."""
+    name = os.pread(file.fd, int.from_bytes(head[26:28], "little"), 30) if head.startswith(b"PK\x03\x04") else b""
+    return (
+        bool(re.fullmatch(rb"[^/]+/(data\.pkl|data/\d+|byteorder|version|\.[a-z_/]+)", name)) and name[-4:] != b".npy"
+    )
+
+
+def _is_index(file: File, head: bytes) -> bool:
+    return (file.path or "").endswith(".index.json")
 
 
 def _is_hdf5(file: File, head: bytes) -> bool:
@@ -52,12 +69,16 @@ class Format(NamedTuple):
 # A new format is one line here. `--to` takes the names of those that have a writer.
 FORMATS = {
     "npy": Format(".npy", "npy.NpyWriter", "npy.NpyReader", (NPY_MAGIC,)),
-    "npz": Format(".npz", "npz_writer.NpzWriter", "npz.NpzReader", (b"PK\x03\x04", b"PK\x05\x06")),
+    "PyTorch": Format(".pt .pth .ckpt", "", "torch.reader.TorchReader", (OLD_TORCH_MAGIC,), test=_is_torch),
+    "npz": Format(".npz", "npz_writer.NpzWriter", "npz.NpzReader", test=lambda _, head: head.startswith(ZIP_MAGICS)),
     "hdf5": Format(".h5 .hdf5 .hdf .he5 .nxs", "hdf5.writer.Hdf5Writer", "hdf5.reader.Hdf5Reader", test=_is_hdf5),
     "h5ad": Format(".h5ad", "hdf5.writer.AnnDataWriter"),
     "safetensors": Format(
         ".safetensors", "safetensors.SafetensorsWriter", "safetensors.SafetensorsReader", (SAFETENSORS_MAGIC,), 4
     ),
+    "sharded": Format("", "sharded.ShardedWriter", "sharded.ShardedReader", test=_is_index),
+    "GGUF": Format(".gguf", "", "gguf.GgufReader", (b"GGUF\1", b"GGUF\2", b"GGUF\3", b"GGUF\0")),
+    "raw": Format(".raw", "headerless.RawWriter", "headerless.RawReader"),
     "netCDF": Format(".nc .nc4 .cdf", "", "netcdf.Netcdf3Reader", (b"CDF\x01", b"CDF\x02", b"CDF\x05")),
     "MATLAB": Format(".mat", "", "matlab.version5.Version5Reader", (b"MATLAB 5",), test=_is_other_matlab),
     "MATLAB 4": Format("", "", "matlab.version4.Version4Reader", test=_is_old_matlab),
@@ -66,7 +87,10 @@ FORMATS = {
     "tsv": Format(".tsv .txt", "text.writer.TsvWriter"),
     "json": Format(".json", "text.writer.JsonWriter"),
 }
-READABLE = ".npy, .npz, HDF5, netCDF, MATLAB, safetensors, Matrix Market or a table in UTF-8 text"
+READABLE = (
+    ".npy, .npz, HDF5, netCDF, MATLAB, safetensors, PyTorch, GGUF, Matrix Market or a table in UTF-8 text; "
+    "for raw values, add --as"
+)
 TEXT_FORMATS = ("csv", "tsv", "json")
 WRITERS = {name: format.writer for name, format in FORMATS.items() if format.writer}
 SUFFIXES = {suffix: name for name in WRITERS for suffix in FORMATS[name].suffixes.split()}
@@ -76,6 +100,27 @@ NEVER_WRITTEN = {suffix: name for name, it in FORMATS.items() if not it.writer f
 def is_gzip(file: File) -> bool:
     head = os.pread(file.fd, 9, 0)
     return head.startswith(GZIP_MAGIC) and not head.endswith(SAFETENSORS_MAGIC)
+
+
+def is_headerless(file: File) -> bool:
+    """Raw values may start with any bytes, so only a file's suffix, or a long signature, speaks against them."""
+    suffix, head = os.path.splitext(file.name.removesuffix(".gz"))[1].lower(), os.pread(file.fd, 128, 0)
+    is_known = suffix in (SUFFIXES | NEVER_WRITTEN).keys() - {".raw"} | {".mtx"}
+    return not is_known and not head.startswith((NPY_MAGIC, HDF5_MAGIC)) and not _is_torch(file, head)
+
+
+def raw_reader() -> type[Reader]:
+    return _load(FORMATS["raw"].reader)
+
+
+def models_in(folder: str) -> list[str]:
+    """The files that may stand for a folder's model. Shards do not."""
+    names = [
+        name
+        for name in sorted(os.listdir(folder))
+        if not name.startswith(".") and not re.search(r"-\d+-of-\d+\.", name)
+    ]
+    return next(filter(None, ([name for name in names if name.endswith(ends)] for ends in MODELS)), [])
 
 
 def reader_for(file: File) -> type[Reader]:

@@ -14,8 +14,8 @@ import numpy as np
 from tensorcli.core.arrays import Array
 from tensorcli.core.device import CPU
 from tensorcli.core.dtypes import DType
-from tensorcli.core.regions import Region, Shape, changed_at, shape_of, slab
-from tensorcli.core.tensor import Tensor
+from tensorcli.core.regions import Region, Shape, shape_of, slab
+from tensorcli.core.tensor import Tensor, in_halves
 from tensorcli.ir.graph import Node, Source, View, zeros
 from tensorcli.ir.jobs import kept
 from tensorcli.ir.later import Eventually
@@ -58,13 +58,6 @@ class Operand:
             steps: list[Any] = [slice(None, None, at.step // wide.step) for at, wide in zip(region, hull, strict=True)]
             return np.asarray(schedule.run(CPU, hull, hull, {})[0])[tuple(steps) or ...]
         return in_halves(self.read, region, long_axes[0])
-
-
-def in_halves(read: Callable[[Region], Array], region: Region, axis: int) -> Array:
-    half = len(region[axis]) // 2
-    return np.concatenate(
-        [read(changed_at(region, axis, at)) for at in (region[axis][:half], region[axis][half:])], axis
-    )
 
 
 class Computed(Tensor):

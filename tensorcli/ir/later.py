@@ -7,6 +7,7 @@ its operands, and not in a closure: that is how the planner knows which pipes an
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from operator import getitem
 from typing import Any, Final, Self
 
@@ -18,6 +19,7 @@ from tensorcli.ir.value import Items, Value, typed
 
 # The length that a mask is taken to keep, so that mistakes after it can be found before it is counted.
 GUESSED_LENGTH = 1_000_003
+_guessing = ContextVar("guessing", default=False)
 
 
 class Later[Outcome]:
@@ -86,7 +88,8 @@ def call[Outcome](function: Callable[..., Eventually[Outcome]], *operands: Any) 
     later = Later(function, *operands)
     if all(operand.guess for operand in pending):
         try:
-            trial = function(*changed(operands, lambda part: part.guess if isinstance(part, Later) else part))
+            with _guessing.set(True):
+                trial = function(*changed(operands, lambda part: part.guess if isinstance(part, Later) else part))
         except Error as error:
             if not stems_from(error, Misfit):
                 error.args = (re.sub(f"{GUESSED_LENGTH}|{GUESSED_LENGTH:,}", "?", str(error)),)
@@ -101,6 +104,12 @@ def call[Outcome](function: Callable[..., Eventually[Outcome]], *operands: Any) 
 def _guess(trial: Any) -> Value | None:
     """A plain number may come from the guessed length, so nothing can be told from it."""
     return trial if isinstance(trial, Value) else trial.guess if isinstance(trial, Later) else None
+
+
+def require_real_lengths(shape: Shape) -> None:
+    """For a function whose result has another rank if a length is one."""
+    if _guessing.get() and GUESSED_LENGTH in shape:
+        raise Misfit("the lengths are not known yet")
 
 
 def any_length(dtype: DType, *others: int) -> Value:

@@ -14,7 +14,7 @@ from tensorcli.core.regions import Region, Shape, as_slice
 type Reach = tuple[int | None, range, int]
 type Window = tuple[Reach, ...]
 
-# A block with its halos is at most so many times as large as without.
+# A block with its halos grows to more than so many times its size only for parts that all but coincide.
 MOST_GROWTH = 4
 
 
@@ -86,4 +86,5 @@ def _is_worthwhile(hull: Window, parts: Iterable[Window], block: Shape) -> bool:
     def volume(window: Window) -> int:
         return prod(len(positions) if axis is None else block[axis] + halo for axis, positions, halo in window)
 
-    return volume(hull) <= sum(map(volume, parts)) and growth(hull, block) <= MOST_GROWTH
+    joint, apart = volume(hull), [*map(volume, parts)]
+    return joint <= 1.25 * max(apart) or (joint <= sum(apart) and growth(hull, block) <= MOST_GROWTH)

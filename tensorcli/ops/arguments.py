@@ -7,7 +7,7 @@ import numpy as np
 from tensorcli.core import dtypes
 from tensorcli.core.device import CPU
 from tensorcli.core.dtypes import DType
-from tensorcli.core.errors import Error
+from tensorcli.core.errors import Error, Misfit
 from tensorcli.core.regions import Axes, Shape, checked_axis, whole
 from tensorcli.core.tensor import InMemory, Positions
 from tensorcli.ir.graph import Constant, Map, Source, View, args_as_written, walk
@@ -15,6 +15,27 @@ from tensorcli.ir.schedule import Schedule
 from tensorcli.ir.value import Value, describe
 
 MOST_LISTED = 10_000
+
+
+class NotYetKnown(Error):
+    """An argument is a tensor, and its value is needed."""
+
+    def __init__(self, message: str, value: Value) -> None:
+        super().__init__(message)
+        self.value = value
+
+
+def _unfit(thing: Any, message: str, kinds: str) -> Error:
+    is_number = isinstance(thing, Value) and not thing.shape and dtypes.kind(thing.dtype) in kinds
+    return NotYetKnown(message, thing) if is_number else Error(message)
+
+
+def as_known_list(thing: Any, role: str) -> Any:
+    """As `as_list`, for what must be one if it is a vector."""
+    if isinstance(listed := as_list(thing), Value) and len(listed.shape) == 1:
+        message = f"{role} must be a number or a short list, not {describe(listed)}"
+        raise NotYetKnown(message, listed) if listed.node.size <= MOST_LISTED else Misfit(message)
+    return listed
 
 
 def plain(thing: Any) -> Any:
@@ -38,13 +59,13 @@ def as_list(thing: Any) -> Any:
 
 def as_integer(thing: Any, role: str) -> int:
     if type(thing := plain(thing)) is not int:
-        raise Error(f"{role} must be a whole number, not {describe(thing)}")
+        raise _unfit(thing, f"{role} must be a whole number, not {describe(thing)}", "iu")
     return thing
 
 
 def as_real(thing: Any, role: str) -> float:
     if not isinstance(thing := plain(thing), int | float) or (isinstance(thing, int) and thing.bit_length() > 1000):
-        raise Error(f"{role} must be a number, not {describe(thing)}")
+        raise _unfit(thing, f"{role} must be a number, not {describe(thing)}", "iuf")
     return thing
 
 
@@ -55,7 +76,7 @@ def as_flag(thing: Any, role: str) -> bool:
 
 
 def as_integers(thing: Any, role: str) -> tuple[int, ...]:
-    items = as_list(thing)
+    items = as_known_list(thing, role)
     return tuple(as_integer(item, role) for item in (items if isinstance(items, tuple) else [items]))
 
 

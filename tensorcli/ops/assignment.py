@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import INT64
-from tensorcli.core.errors import Misfit
+from tensorcli.core.errors import Error, Misfit
 from tensorcli.core.regions import Region, Shape, changed_at, shape_of
 from tensorcli.ir import graph
 from tensorcli.ir.computed import Computed, assembled
@@ -46,6 +46,13 @@ def assigned(value: Value, items: tuple[Any, ...], new: Any) -> Eventually[Value
 
 def updated(value: Value, items: tuple[Any, ...], operate: Callable[[Any, Any], Any], other: Any) -> Eventually[Value]:
     """`x[index] += other` and its like. With a mask and one number, nothing needs to be picked."""
+    if (
+        value.is_integer
+        and not operate(
+            typed(graph.zeros((1, 1), value.dtype)), typed(graph.constant(1, as_result(other).dtype))
+        ).is_integer
+    ):
+        raise Error(f"this would put floats into {value.dtype} elements; cast the variable first, as in x = float32(x)")
     if not any(map(shaping.is_tensor_index, items)):
         return assigned(value, items, operate(shaping.sliced(value, items), other))
     index = Index.of(value.shape, items)

@@ -313,6 +313,9 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Val
     x0, x1, y0, y1 = (picked(it, at, 0) for it in (knots, heights) for at in (below, above))
     slope = divide(subtract(y1, y0), subtract(x1, x0))
     between = add(multiply(slope, subtract(value, x0)), y0)
+    between = where(
+        apply("isnan", None, between), add(multiply(slope, subtract(value, x1)), y1), between
+    )  # an infinity
     between = where(either(equal(value, x0), equal(y0, y1)), y0, between)
     result = where(
         less(value, x0), y0 if left is None else left, where(less(x1, value), y1 if right is None else right, between)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorcli.core import dtypes
 from tensorcli.core.arrays import Array
-from tensorcli.core.dtypes import FLOAT32, INT64, DType
+from tensorcli.core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tensorcli.core.regions import Grid, Region, Shape, as_index, grown, whole
 from tensorcli.core.sparse import Scattered
 from tensorcli.core.tensor import Tensor
@@ -21,12 +21,13 @@ from tensorcli.ir.jobs import Blocks, Compute, Job, OnBlocks, OnEntries, SparseO
 from tensorcli.ir.later import Eventually, Later
 from tensorcli.ir.operation import Planning
 from tensorcli.ir.value import Value, typed
-from tensorcli.kernels.elementwise import cast
+from tensorcli.kernels.elementwise import cast, widen
 from tensorcli.ops import differences, shaping
 from tensorcli.ops.argmax import Extremum, extremum
 from tensorcli.ops.elementwise import missing
-from tensorcli.ops.elementwise.arithmetic import logical_not
-from tensorcli.ops.reduce.functions import count_nonzero
+from tensorcli.ops.elementwise.arithmetic import apply, logical_not, where
+from tensorcli.ops.reduce.functions import count_nonzero, norm
+from tensorcli.ops.reduce.reducing import widened_for
 
 
 class Failures(NamedTuple):
@@ -46,6 +47,8 @@ class Difference(NamedTuple):
     failures: Failures
     absolute: Extreme | None = None  # over all elements, so also where they agree within the tolerance
     relative: Extreme | None = None
+    relative_l2: float | None = 0.0  # the norm of the difference over that of `b`
+    cosine: float | None = None
 
 
 class Peak(NamedTuple):
@@ -60,6 +63,8 @@ class Summary(NamedTuple):
     first: Peak = Peak()
     absolute: Peak = Peak()
     relative: Peak = Peak()
+    squares: Any = 0  # the sums of those of `a`, of `b` and of their difference
+    has_skipped: bool = False  # whether that leaves out blocks which are the same
 
 
 def failures_of(condition: Value) -> Eventually[Failures]:
@@ -117,17 +122,36 @@ def _with_examples(shape: Shape, nodes: Sequence[Node], summary: Summary) -> Eve
     ]
 
     def difference(arrays: list[Array]) -> Difference:
+        a, b, apart = summary.squares
+        if summary.has_skipped:
+            *arrays, whole_norm = arrays
+            a, b = a + max(0, whole_norm**2 - b), max(b, whole_norm**2)
+        a, b, apart = np.sqrt([a, b, apart])
         worst, worst_relative, first = (
             (_coordinates(flat[0], shape) if flat else place, x[()], y[()])
             for place, (x, y, *flat) in zip(places, batched(arrays, len(nodes), strict=True), strict=True)
         )
         failures = Failures(summary.failed, prod(shape), first[0] if summary.failed else None)
-        return Difference(
-            failures, Extreme(_error(*worst[1:]), *worst), Extreme(_relative(*worst_relative[1:]), *worst_relative)
-        )
+        extremes = Extreme(_error(*worst[1:]), *worst), Extreme(_relative(*worst_relative[1:]), *worst_relative)
+        cosine = np.clip((a / b + b / a - (apart / a) * (apart / b)) / 2, -1, 1)
+        return Difference(failures, *extremes, float(apart / b), float(cosine))
 
     elements = [shaping.sliced(typed(node), place).node for place in places for node in nodes]
+    if summary.has_skipped:
+        b = widened_for(typed(nodes[1]), FLOAT64)
+        elements.append(norm(where(apply("isfinite", None, b), b, 0)).node)
     return Later(difference, Compute("to fetch the elements that differ most", elements))
+
+
+def _squares(a: Array, b: Array, errors: Array) -> Array:
+    """The sums of the squares of each. An infinity or a NaN that both sides have is left out."""
+    parts = [np.abs(it) if it.dtype.kind == "c" else widen(np, it) for it in (a, b, errors)]
+    flat = [np.ravel(it, "K") for it in parts]
+    sums = np.array([np.einsum("i,i", it, it, dtype=FLOAT64) for it in flat])
+    if not np.isfinite(sums).all():
+        counts = np.isfinite(parts[0]) | (errors.reshape(a.shape) != 0)
+        sums = np.array([np.square(it.reshape(a.shape)[counts], dtype=FLOAT64).sum() for it in parts])
+    return sums
 
 
 def _compare_blocks(shape: Shape, elements: int, dtype: DType, rtol: float, atol: float, blocks: Blocks) -> Summary:
@@ -142,18 +166,21 @@ def _compare_blocks(shape: Shape, elements: int, dtype: DType, rtol: float, atol
             return Peak(error.item(), -place.item())
 
         errors = differences.absolute(*np.atleast_1d(a, b), dtype)
+        squares = _squares(a, b, errors)
         if not (worst := peak(errors)).error:
-            return Summary()
+            return Summary(squares=squares)
         magnitudes = np.abs(cast(np, b, dtype=dtype))
         worst_relative = peak(differences.relative(errors, magnitudes, worst.error))
         if worst_relative.error < 0.999 * rtol or worst.error < atol:  # by more than any rounding
-            return Summary(0, Peak(), worst, worst_relative)
+            return Summary(0, Peak(), worst, worst_relative, squares)
         failed = differences.exceeds(errors, magnitudes, worst.error, rtol, atol)
-        return Summary(int(np.count_nonzero(failed)), peak(failed), worst, worst_relative)
+        return Summary(int(np.count_nonzero(failed)), peak(failed), worst, worst_relative, squares)
 
     def pieces() -> Iterator[Summary]:
         for region, (a, b) in blocks:
-            if not differences.same_bits(a, b):
+            if differences.same_bits(a, b):
+                yield Summary(has_skipped=True)
+            else:
                 fastest_first = sorted(range(a.ndim), key=lambda axis: abs(a.strides[axis]))
                 step = grown((1,) * a.ndim, a.shape, elements, fastest_first)
                 for piece, own in zip(Grid(region, step), Grid(whole(a.shape), step), strict=True):
@@ -164,8 +191,11 @@ def _compare_blocks(shape: Shape, elements: int, dtype: DType, rtol: float, atol
 
 def _combined(summaries: Iterable[Summary]) -> Summary:
     total = Summary()
-    for failed, *peaks in summaries:
-        total = Summary(total.failed + failed, *map(max, total[1:], peaks, strict=True))
+    for more in summaries:
+        peaks: list[Any] = [*map(max, total[1:4], more[1:4], strict=True)]
+        total = Summary(total.failed + more.failed, *peaks)._replace(
+            squares=total.squares + more.squares, has_skipped=total.has_skipped or more.has_skipped
+        )
     return total
 
 

@@ -68,12 +68,15 @@ def join_named(named: Sequence[tuple[str, Value]], axis: int, stack: bool) -> Va
 
 
 def common_dtype(values: Iterable[Value]) -> DType:
-    """NumPy's, but int64 where that would turn integers into floats."""
+    """NumPy's, but 64-bit integers where that would turn integers into floats."""
+    values = list(values)
     types = {value.dtype for value in values}
     if len(types) > 1:
         types = {dtypes.widened(dtype) if dtypes.is_ml(dtype) else dtype for dtype in types}
     dtype = np.result_type(*types)
-    return dtypes.INT64 if all(map(dtypes.is_integer, types)) and not dtypes.is_integer(dtype) else dtype
+    if all(map(dtypes.is_integer, types)) and not dtypes.is_integer(dtype):
+        return dtypes.UINT64 if all(value.bounds[0] >= 0 for value in values) else dtypes.INT64
+    return dtype
 
 
 def joined(nodes: Sequence[Node], axis: int) -> Node:

@@ -18,7 +18,7 @@ from tensorcli.ir.value import Value, as_result, typed
 from tensorcli.ops import shaping
 from tensorcli.ops.argmax import Extremum
 from tensorcli.ops.arguments import as_axes
-from tensorcli.ops.creation import coord
+from tensorcli.ops.creation import coord, full
 from tensorcli.ops.elementwise import missing
 from tensorcli.ops.elementwise.arithmetic import apply, logical_not, where
 from tensorcli.ops.elementwise.composite import absolute, both, divide, either, equal, maximum, multiply, subtract
@@ -49,7 +49,7 @@ def by_keys(function: Callable[..., Any], arguments: Mapping[str, Any], by: Any)
 
     tensors = {name: value if len(axes) == 1 else in_line(value)}
     if (weights := arguments.get("weights")) is not None:
-        tensors["weights"] = in_line(spread_weights(weights, value.shape, arguments.get("axis")))
+        tensors["weights"] = in_line(full(value.shape, spread_weights(weights, value.shape, arguments.get("axis"))))
     rest = {key: it for key, it in arguments.items() if key not in tensors and key != "axis"}
     tensors["by"] = keys = shaping.ravel(keys)
 

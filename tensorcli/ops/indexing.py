@@ -11,7 +11,6 @@ from tensorcli.core.dtypes import BOOL, INT64
 from tensorcli.core.errors import Error, Misfit
 from tensorcli.core.regions import Shape, changed_at
 from tensorcli.ir import graph
-from tensorcli.ir.graph import Node
 from tensorcli.ir.later import Eventually, Later, any_length, call
 from tensorcli.ir.sparsity import may_be_sparse
 from tensorcli.ir.value import Value, as_result, describe, typed, union
@@ -115,20 +114,12 @@ class Index(NamedTuple):
         """With the axes that are picked from as one."""
         own = slice(self.axis, self.axis + self.rank)
         shape = (*turned.shape[: own.start], prod(turned.shape[own]), *turned.shape[own.stop :])
-        return turned if shape == turned.shape else turned.moved(partial(_reshaped, shape))
+        return turned if shape == turned.shape else shaping.reshape(turned, shape)
 
     def places(self) -> Eventually[Value]:
         """Along that one axis."""
         each = [flatnonzero(tensor) if is_mask(tensor) else tensor for tensor in self.tensors]
         return call(partial(_row_major, [*map(prod, self.lengths)]), each)
-
-
-def _reshaped(shape: Shape, node: Node) -> Node:
-    if not node.size or not may_be_sparse(node):
-        return graph.reshape(node, shape)
-    from tensorcli.ops.gather.sparse import Relisting
-
-    return Relisting(node, shape).parts[0]
 
 
 def _row_major(lengths: list[int], indices: list[Value]) -> Value:

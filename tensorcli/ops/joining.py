@@ -23,6 +23,7 @@ from tensorcli.ops.arguments import as_axes, as_axis, as_integer, as_integers, p
 from tensorcli.ops.assignment import assigned
 from tensorcli.ops.bins import searched
 from tensorcli.ops.concat import concatenate
+from tensorcli.ops.creation import array as stacked_list
 from tensorcli.ops.creation import full, positions
 from tensorcli.ops.elementwise.arithmetic import where
 from tensorcli.ops.elementwise.casts import as_asked, astype
@@ -96,7 +97,10 @@ def tile(A: Any, reps: Any) -> Value:
 
 
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Eventually[Value]:
-    (value, axis), counts = along_axis(a, axis), as_indices(repeats)
+    (value, axis), counts = (
+        along_axis(a, axis),
+        as_indices(as_asked(repeats, INT64) if shaping.is_mask(repeats) else repeats),
+    )
     if type(count := plain(counts)) is int:
         (length,) = shaping.as_shape(value.shape[axis] * count if count >= 0 else count)
         return picked(value, floor_divide(positions(length), max(1, count)), axis, is_local=True)
@@ -164,7 +168,8 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Eventually[Value]:
     if type(index := plain(obj)) is int:
         (place,) = shaping.basic_index(value.shape, (*[slice(None)] * axis, index))[0][axis]
         return concatenate((part(value, axis, place), part(value, axis, place + 1, None)), axis)
-    return call(partial(compress, axis=axis), assigned(full(value.shape[axis], True), (obj,), False), value)
+    index = stacked_list(obj) if isinstance(obj, tuple) else obj
+    return call(partial(compress, axis=axis), assigned(full(value.shape[axis], True), (index,), False), value)
 
 
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Eventually[Value]:

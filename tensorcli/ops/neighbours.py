@@ -128,13 +128,12 @@ class _Convolved(Neighbourhood):
         for taps in (range(short.shape[0])[at : at + step] for at in range(0, short.shape[0], step)):
             wanted = range(start - taps[-1], stop - taps[0])
             if there := range(max(0, wanted.start), min(long.shape[0], wanted.stop)):
-                block = long.read((there,))
-                block = (
-                    block if there == wanted else np.pad(block, (there.start - wanted.start, wanted.stop - there.stop))
-                )
-                total = added(
-                    total, multiplied(partial(np.convolve, mode="valid"), block, short.read((taps,)), short.shape[0])
-                )
+                convolved = partial(np.convolve, mode="valid" if there == wanted else "full")
+                block = multiplied(convolved, long.read((there,)), short.read((taps,)), short.shape[0])
+                if there != wanted:  # zeros beyond the ends would make NaN of an infinite tap
+                    first, padding = there.start + taps[0], np.zeros(stop - start, block.dtype)
+                    block = np.concatenate([padding, block, padding])[stop - first :][: stop - start]
+                total = added(total, block)
         return finished(total, self.dtype, region)
 
 

@@ -13,7 +13,7 @@ from tensorcli.ir.graph import Node
 from tensorcli.ir.jobs import kept
 from tensorcli.ir.value import Value, as_value, typed
 from tensorcli.ops import shaping
-from tensorcli.ops.arguments import as_list, as_real
+from tensorcli.ops.arguments import as_known_list, as_real
 from tensorcli.ops.concat import stack
 from tensorcli.ops.creation import full
 from tensorcli.ops.elementwise import composite
@@ -25,7 +25,7 @@ from tensorcli.ops.take import taken
 
 def quantile(scale: int, skip_nan: bool, a: Any, q: Any, axis: Any = None, *, keepdims: Any = False) -> Value:
     """Exact, with NumPy's linear interpolation. `q` runs from 0 to `scale`; a list of them adds a first axis."""
-    q = as_list(q)
+    q = as_known_list(q, "q")
     shares = [as_real(one, "q") / scale for one in (q if isinstance(q, tuple) and q else [q])]
     if not all(0 <= share <= 1 for share in shares):
         raise Error(f"q must be between 0 and {scale}")

@@ -8,6 +8,7 @@ from tensorcli.core.dtypes import BOOL
 from tensorcli.core.errors import Error, Misfit, counted
 from tensorcli.core.regions import Region, Shape, checked_shape
 from tensorcli.ir import graph
+from tensorcli.ir.later import require_real_lengths
 from tensorcli.ir.value import Value, as_result
 from tensorcli.ops.arguments import MOST_LISTED, as_axes, as_axis, as_integer, as_integers, plain
 
@@ -109,6 +110,8 @@ def ravel(a: Any) -> Value:
 
 def squeeze(a: Any, axis: Any = None) -> Value:
     shape = as_result(a).shape
+    if axis is None:
+        require_real_lengths(shape)
     axes = [axis for axis, length in enumerate(shape) if length == 1] if axis is None else as_axes(axis, shape)
     if any(shape[axis] != 1 for axis in axes):
         raise Misfit(f"only an axis of length 1 can be squeezed, and the shape is {shape}")

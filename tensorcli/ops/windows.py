@@ -8,8 +8,9 @@ import numpy as np
 
 from tensorcli.core.arrays import Array
 from tensorcli.core.regions import Axes, Region, changed_at, shape_of
+from tensorcli.core.tensor import in_halves
 from tensorcli.ir import graph
-from tensorcli.ir.computed import Assembly, Computed, assembled, in_halves
+from tensorcli.ir.computed import Assembly, Computed, assembled
 from tensorcli.ir.graph import Map, Node, Part
 from tensorcli.ir.operation import Planning
 from tensorcli.ir.reducer import Reducer
@@ -18,7 +19,7 @@ from tensorcli.kernels import elementwise
 # A block is so many times as long as its halo, if it can be.
 DEPTH = 16
 # A longer window would need halos that no block repays.
-LONGEST_DOUBLED = 1024
+LONGEST_DOUBLED = 1 << 17
 
 
 class Neighbourhood(Computed):

@@ -22,7 +22,7 @@ from tensorcli.plan.steps import BlockPass
 from tensorcli.plan.survey import Survey
 
 # The length of a block along each axis, until it is known.
-ROOMY_BLOCK = 1024
+ROOMY_BLOCK = 1 << 16
 
 
 class StartOver(Exception):

@@ -15,7 +15,7 @@ from tensorcli.core.sparse import Scattered
 from tensorcli.core.workspace import Workspace
 from tensorcli.ir import graph
 from tensorcli.ir.computed import effort_of
-from tensorcli.ir.entries import StoredEntries
+from tensorcli.ir.entries import Listed, StoredEntries
 from tensorcli.ir.graph import Map, Node, Reduce, Reshape, Source, View, walk
 from tensorcli.ir.jobs import UNKNOWN, Answer, Chore, Compute, Directly, Goal, Job, Keep, OnBlocks, OnEntries, Write
 from tensorcli.ir.later import Awaited, Later, awaited, changed, waited_for
@@ -192,6 +192,8 @@ class Planner(Draft):
         match barrier:
             case Awaited():
                 self.replace(barrier, self.settled(barrier.later)[barrier.index])
+            case Reshape() if stored := self._settle_sparsity(barrier.args):
+                self.replace(barrier, Source(Listed(stored, barrier.shape)))
             case Reshape():
                 copy = Keep("to give it another shape", barrier.args)
                 later = Later(lambda nodes: [graph.reshape(nodes[0], barrier.shape)], copy)

@@ -9,5 +9,5 @@ from tensorcli.ops.concat import join_named
 
 def concat(session: Session, addresses: Sequence[str], axis: int, stack: bool) -> None:
     session.declare_outputs()
-    named = [(address, session.open(address)) for address in addresses]
+    named = [pair for address in addresses for pair in session.open_each(address)]
     session.write({MAIN: join_named(named, axis, stack)}, sparse=[MAIN])

@@ -18,12 +18,26 @@ def pack(
     given = [members[name] for name in ("crows", "cols", "values")]
     if any([*given, shape]) and (addresses or expression or not all([*given, shape])):
         raise UsageError("Give either an input, or all of --crows, --cols, --values and --shape.")
+    if session.settings.everything:
+        _pack_all(session, addresses, expression)
+        return
     session.declare_outputs(needs_sparse=True)
     if shape:
         x = session.settle(from_members(shape, *map(session.open, filter(None, given))))
     else:
         x = _matrices(session, addresses, expression)
     _write(session, session.settle(packed(session.as_asked(x))))
+
+
+def _pack_all(session: Session, addresses: Sequence[str], expression: str | None) -> None:
+    from tensorcli.api.programs import EachTensor
+
+    each = EachTensor(session, addresses, expression, lambda x, _: len(x.shape) in (2, 3))
+    each.container.write(
+        lambda member: {MAIN: from_tensor(session.settle(packed(session.as_asked(each.subject(member)))))},
+        needs_sparse=True,
+    )
+    session.run({})
 
 
 def resize(session: Session, addresses: Sequence[str], shape: Shape, nnz: int | None) -> None:

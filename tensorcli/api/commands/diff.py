@@ -1,73 +1,153 @@
 """`diff`."""
 
-from collections.abc import Collection
+import os
+from collections.abc import Iterator
+from math import inf, isnan
 
-from tensorcli.api.members import Listed, attempts, members_at, value_of
+from tensorcli.api.choosing import require_match
+from tensorcli.api.members import Listed, attempts, key_of, members_at, value_of
 from tensorcli.api.session import Session
 from tensorcli.api.settings import Outcome, Report
-from tensorcli.core.errors import Error, Located, UsageError, shape_text
+from tensorcli.core.dtypes import NotNumeric
+from tensorcli.core.errors import Error, Located, UsageError, shape_text, stems_from
+from tensorcli.formats import registry
+from tensorcli.formats.patterns import in_natural_order
 from tensorcli.ir.value import Value
 from tensorcli.ops.compare import difference_of
 
+# In a folder, these are as often settings or notes as tensors.
+PROSE = (".json", ".txt")
 
-def diff(session: Session, a: str, b: str, rtol: float, atol: float) -> Outcome:
+
+def diff(session: Session, a: str, b: str, rtol: float, atol: float, top: int | None) -> Outcome:
     """Two containers or groups are paired by name. A member that cannot be read is an error, after the others."""
     if rtol != rtol or atol != atol:
         raise UsageError("A tolerance cannot be NaN.")
+    comparison = _Comparison(session, a, b, rtol, atol)
+    found = [*(comparison.of_folders() if os.path.isdir(a) and os.path.isdir(b) else comparison.of_addresses(a, b))]
+    tensors = [each for each in found if not isinstance(each, Error)]
+    errors = tuple(str(each) for each in found if isinstance(each, Error))
+    equal = not errors and all(tensor["equal"] for tensor in tensors)
+    report = {"command": "diff", "a": a, "b": b, "rtol": rtol, "atol": atol, "equal": equal, "tensors": tensors}
+    report |= {"compared": len(tensors), "differing": sum(not tensor["equal"] for tensor in tensors)}
+    if top is not None:
+        report["tensors"] = sorted((tensor for tensor in tensors if not tensor["equal"]), key=_badness, reverse=True)[
+            :top
+        ]
+    report |= {"skipped": [*comparison.skipped], "errors": errors}
+    return Outcome("diff", report, 2 if errors else int(not equal), errors)
 
-    def compared(name: str, x: Value | None, y: Value | None) -> Report:
+
+def _badness(tensor: Report) -> float:
+    return inf if isnan(error := tensor.get("relative_l2", inf)) else float(error)
+
+
+class _Comparison:
+    def __init__(self, session: Session, a: str, b: str, rtol: float, atol: float) -> None:
+        self._session, self._sides, self._tolerances = session, (a, b), (rtol, atol)
+        self.skipped: dict[str, None] = {}
+
+    def _compared(self, name: str, x: Value | None, y: Value | None) -> Report:
         entry: Report = {"name": name, "equal": False}
         entry |= {side: it and {"shape": it.shape, "dtype": it.dtype.name} for side, it in (("a", x), ("b", y))}
         if not x or not y:
-            return entry | {"problem": f"only in {a if x else b}"}
+            return entry | {"problem": f"only in {self._sides[not x]}"}
         if x.shape != y.shape:
             return entry | {"problem": f"shape {shape_text(x.shape)} against {shape_text(y.shape)}"}
-        failures, *extremes = session.settle(difference_of(x, y, rtol, atol))
+        failures, absolute, relative, l2, cosine = self._session.settle(difference_of(x, y, *self._tolerances))
         entry |= {
             "equal": not failures.failed,
             "count": failures.failed,
             "size": failures.size,
             "first": failures.first,
         }
-        return entry | {key: it and it._asdict() for key, it in zip(("absolute", "relative"), extremes, strict=True)}
+        entry |= {key: it and it._asdict() for key, it in (("absolute", absolute), ("relative", relative))}
+        return entry | {"relative_l2": l2, "cosine": cosine}
 
-    skipped: dict[str, None] = {}
-    if session.inputs.is_container(a) and session.inputs.is_container(b):
-        pairs = _pairs(session, a, b, skipped)
-        tried = attempts(pairs, lambda name: compared(name, *(it and value_of(session, it) for it in pairs[name])))
-        found = [each for _, each in tried]
-    else:
-        found = [compared("", session.open(a), session.open(b))]
-    tensors = [each for each in found if not isinstance(each, Error)]
-    errors = tuple(str(each) for each in found if isinstance(each, Error))
-    equal = not errors and all(tensor["equal"] for tensor in tensors)
-    report = {"command": "diff", "a": a, "b": b, "rtol": rtol, "atol": atol, "equal": equal, "tensors": tensors}
-    return Outcome("diff", report | {"skipped": [*skipped], "errors": errors}, 2 if errors else int(not equal), errors)
+    def of_addresses(self, a: str, b: str, is_whole: bool = True) -> Iterator[Report | Error]:
+        session = self._session
+        if not (session.inputs.is_container(a) and session.inputs.is_container(b)):
+            yield self._compared("", session.open(a), session.open(b))
+            return
+        pairs = self._pairs(a, b)
+        if is_whole:
+            require_match(
+                "--only", session.settings.only, [*pairs, *(it.name for own in pairs.values() for it in own if it)]
+            )
+        if is_whole and not pairs:
+            raise Located(f"{a} and {b} hold no numeric tensor")
+        for _, each in attempts(
+            pairs, lambda name: self._compared(name, *(it and value_of(session, it) for it in pairs[name]))
+        ):
+            yield each
 
+    def of_folders(self) -> Iterator[Report | Error]:
+        """Files are paired by their paths within the folders. A model is one, however it is cut into files."""
+        sides, inputs = [*map(self._files_in, self._sides)], self._session.inputs
 
-def _pairs(session: Session, a: str, b: str, skipped: dict[str, None]) -> dict[str, list[Listed | None]]:
-    listed, linked = zip(*(_numeric_members(session, address, skipped) for address in (a, b)), strict=True)
-    if not any(listed):
-        raise Located(f"{a} and {b} hold no numeric tensor")
-    sides = [links | members for links, members in zip(linked, listed, strict=True)]
-    names = [*(listed[0] | listed[1]), *(name for name in linked[0] if name in linked[1])]
-    # The numbers behind a link that only one side has are compared under their other name.
-    skipped |= {f"the link {name}": None for name in sorted((linked[0] | linked[1]).keys() - set(names))}
-    return {name: [side.get(name) for side in sides] for name in names}
+        def of_files(name: str) -> list[Report | Error]:
+            if not all(name in side for side in sides):
+                return [
+                    {
+                        "name": name,
+                        "equal": False,
+                        "a": None,
+                        "b": None,
+                        "problem": f"only in {self._sides[name in sides[1]]}",
+                    }
+                ]
+            paths = [side[name] for side in sides]
+            found = [*self.of_addresses(paths[0], paths[1], is_whole=not name)]
+            self._session.opened.clear()
+            for path in dict.fromkeys(paths):
+                inputs.release(path)
+            return [
+                it if isinstance(it, Error) else it | {"name": ":".join(filter(None, [name, it["name"]]))}
+                for it in found
+            ]
 
+        if not (names := sorted(sides[0] | sides[1], key=in_natural_order)):
+            raise Located("{} and {} hold no file of tensors".format(*self._sides))
+        for name, found in attempts(names, of_files):
+            if isinstance(found, Error) and stems_from(found, NotNumeric):
+                self.skipped[name] = None
+                continue
+            yield from [found] if isinstance(found, Error) else found
 
-def _numeric_members(session: Session, address: str, skipped: dict[str, None]) -> list[dict[str, Listed]]:
-    """By their names within the address: those that are listed, and the further names of those."""
-    members, start = members_at(session, address), len(session.inputs.group(address))
-    skipped |= {member.name: None for member in members if member.may_be_passed_over}
-    numeric = {member.name: member for member in members if not member.may_be_passed_over}
-    aliases = [
-        numeric[own]._replace(name=alias) for alias, own in session.inputs.aliases(address).items() if own in numeric
-    ]
-    return [{_key(it.name[start:], numeric): it for it in own} for own in (numeric.values(), aliases)]
+    def _files_in(self, folder: str) -> dict[str, str]:
+        def fail(error: OSError) -> None:
+            raise error
 
+        files, suffixes = {}, (*(registry.SUFFIXES | registry.NEVER_WRITTEN).keys() - PROSE, ".mtx", ".bin")
+        for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            for path in (os.path.join(parent, name) for name in names if not name.startswith(".")):
+                if path.lower().removesuffix(".gz").endswith(suffixes):
+                    files[os.path.relpath(path, folder)] = path
+                else:
+                    self.skipped[os.path.relpath(path, folder)] = None
+        if all(len(registry.models_in(side)) == 1 for side in self._sides):
+            inputs = self._session.inputs
+            own = {os.path.join(folder, *registry.models_in(folder)), *inputs.reader(folder).other_files()}
+            files = {"": folder} | {name: path for name, path in files.items() if path not in own}
+        return files
 
-def _key(name: str, names: Collection[str]) -> str:
-    """Only some formats start a name with a slash. A sparse matrix may have no name, and its copy the usual one."""
-    bare = name.lstrip("/") or "data"
-    return name if bare in names else bare
+    def _pairs(self, a: str, b: str) -> dict[str, list[Listed | None]]:
+        listed, linked = zip(*map(self._numeric_members, (a, b)), strict=True)
+        sides = [links | members for links, members in zip(linked, listed, strict=True)]
+        names = [*(listed[0] | listed[1]), *(name for name in linked[0] if name in linked[1])]
+        # The numbers behind a link that only one side has are compared under their other name.
+        self.skipped |= {f"the link {name}": None for name in sorted((linked[0] | linked[1]).keys() - set(names))}
+        return {name: [side.get(name) for side in sides] for name in names}
+
+    def _numeric_members(self, address: str) -> list[dict[str, Listed]]:
+        """By their names within the address: those that are listed, and the further names of those."""
+        members, group = members_at(self._session, address, must_match=False), self._session.inputs.group(address)
+        self.skipped |= {member.name: None for member in members if member.may_be_passed_over}
+        numeric = {member.name: member for member in members if not member.may_be_passed_over}
+        aliases = [
+            numeric[own]._replace(name=alias)
+            for alias, own in self._session.inputs.aliases(address).items()
+            if own in numeric
+        ]
+        return [{key_of(it.name, group, numeric): it for it in own} for own in (numeric.values(), aliases)]

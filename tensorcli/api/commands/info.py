@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
+
+import numpy as np
 
 from tensorcli.api.members import Listed, attempts, members_at, value_of
 from tensorcli.api.reports import stored_figures
@@ -9,6 +12,7 @@ from tensorcli.api.session import Session
 from tensorcli.api.settings import Outcome, Report
 from tensorcli.core.errors import Error
 from tensorcli.core.tensor import Tensor
+from tensorcli.formats.base import Reader
 from tensorcli.ir.value import Value, from_tensor
 
 BINS = 10
@@ -16,9 +20,9 @@ BINS = 10
 UNMARKED_FORMATS = ("text", "Matrix Market")
 
 
-def info(session: Session, addresses: Sequence[str], stats: bool) -> Outcome:
+def info(session: Session, addresses: Sequence[str], stats: bool, attrs: bool) -> Outcome:
     """A file that cannot be opened, or read for --stats, is an error, but the others are still listed."""
-    found = [each for _, each in attempts(addresses, partial(_file, session, stats))]
+    found = [each for _, each in attempts(addresses, partial(_file, session, stats, attrs))]
     files = [each for each in found if not isinstance(each, Error)]
     errors = [str(each) for each in found if isinstance(each, Error)]
     for tensor in (tensor for file in files for tensor in file["tensors"] if "error" in tensor and "shape" in tensor):
@@ -26,7 +30,7 @@ def info(session: Session, addresses: Sequence[str], stats: bool) -> Outcome:
     return Outcome("info", {"command": "info", "files": files}, 2 * bool(errors), tuple(errors))
 
 
-def _file(session: Session, stats: bool, address: str) -> Report:
+def _file(session: Session, stats: bool, attrs: bool, address: str) -> Report:
     path = session.inputs.path_of(address)
     members, reader = members_at(session, address), session.inputs.reader(path)
     entries: dict[str, Report] = {it.name: {"name": it.name, "address": reader.label(it.name)} for it in members}
@@ -38,16 +42,33 @@ def _file(session: Session, stats: bool, address: str) -> Report:
         entry = entries[member.name]
         entry |= {"shape": value.shape, "dtype": value.dtype.name, **_figures(header, value.node.size)}
         entry |= {"storage": reader.storage(member.name), "notes": header.notes}
+        if attrs and member.name:
+            entry["attributes"] = _attributes(reader, member.name)
         if stats:
             entry |= _statistics(session, value)
 
     for member, failure in attempts(members, describe):
         if failure:
             entries[member.name]["error"] = str(failure).removeprefix(f"{reader.label(member.name)}: ")
-    if reader.format in UNMARKED_FORMATS and isinstance(members[0].header, Error):
+    if reader.format in UNMARKED_FORMATS and members and isinstance(members[0].header, Error):
         raise Error(f"{reader.name}: {entries['']['error']}")
+    report: Report = {"address": address, "format": reader.format, "tensors": [*entries.values()]}
+    if attrs:
+        report["attributes"] = {group: found for group in reader.groups() if (found := _attributes(reader, group))}
     session.inputs.release(path)
-    return {"address": address, "format": reader.format, "tensors": [*entries.values()]}
+    return report
+
+
+def _attributes(reader: Reader, name: str) -> Report:
+    def plain(thing: Any) -> Any:
+        thing = thing.tolist() if isinstance(thing, np.ndarray) else thing
+        if isinstance(thing, list | tuple):
+            return [*map(plain, thing)]
+        if isinstance(thing, bytes):
+            return thing.decode(errors="backslashreplace")
+        return thing if isinstance(thing, str | int | float | complex | np.number | np.bool_ | None) else str(thing)
+
+    return {key: plain(value) for key, value in reader.attributes(name).items()}
 
 
 def _figures(tensor: Tensor, size: int) -> Report:

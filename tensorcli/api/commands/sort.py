@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tensorcli.api.session import Session
 from tensorcli.api.settings import MAIN, exclusive
 from tensorcli.core.errors import about
+from tensorcli.ir.value import Value
 from tensorcli.ops.sort.lanes import sorted_lanes
 
 
@@ -21,13 +22,31 @@ def sort(
     exclusive(axis=axis, flat=flat)
     exclusive(top=top, bottom=bottom)
     exclusive(descending=descending, bottom=bottom)
-    session.declare_outputs()
-    roles = [*filter(session.wants, (MAIN, "indices"))]
-    x, axis = session.subject(addresses, expression), None if flat else -1 if axis is None else axis
+    axis, most, everything = (
+        None if flat else -1 if axis is None else axis,
+        bottom if top is None else top,
+        session.settings.everything,
+    )
+    wanted = session.container_outputs() if everything else session.declare_outputs()
+    roles = [role for role in (MAIN, "indices") if role in wanted]
+
+    def results(x: Value) -> dict[str, Value]:
+        found = sorted_lanes(x, axis, descending or top is not None, MAIN in roles, "indices" in roles, most)
+        return dict(zip(roles, found, strict=True))
+
+    if everything:
+        from tensorcli.api.programs import EachTensor
+
+        each = EachTensor(
+            session, addresses, expression, lambda x, _: axis is None or -len(x.shape) <= axis < len(x.shape)
+        )
+        each.container.write(lambda member: results(each.subject(member)))
+        session.run({})
+        return
+    x = session.subject(addresses, expression)
     with session.about_subject():
-        most = bottom if top is None else top
-        results = sorted_lanes(x, axis, descending or top is not None, MAIN in roles, "indices" in roles, most)
-    session.write(dict(zip(roles, results, strict=True)))
+        sorted_x = results(x)
+    session.write(sorted_x)
 
 
 def unsort(session: Session, addresses: Sequence[str], indices: str, axis: int, size: int | None) -> None:

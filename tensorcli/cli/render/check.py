@@ -14,7 +14,11 @@ def show(outcome: Outcome, quiet: bool) -> None:
     failing = [tensor for tensor in outcome.report["tensors"] if tensor.get("failed")]
     checked = len(outcome.report["tensors"]) - len(outcome.errors)
     screen, tensors = Screen(), counted(checked, "tensor")
-    columns = [Column("tensor", "cyan", key=True), Column("failing", "red", right=True), Column("of", right=True)]
+    columns = [
+        Column("tensor", "cyan", key=True, elides=True),
+        Column("failing", "red", right=True),
+        Column("of", right=True),
+    ]
     print_table(screen, [*columns, Column("first at")], [*map(_row, failing)])
     if skipped:
         screen.print(text(f"not checked: {listing(skipped)}; info says why", "yellow"))

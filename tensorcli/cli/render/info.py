@@ -1,7 +1,8 @@
 """`info`."""
 
+from collections import Counter
 from collections.abc import Iterator
-from math import isnan
+from math import isnan, prod
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ from tensorcli.api.settings import Outcome, Report
 from tensorcli.cli.messages import figure_text
 from tensorcli.cli.render.screen import Screen, text
 from tensorcli.cli.render.tables import Column, count_text, print_table
+from tensorcli.cli.render.tree import MANY, tree_of
 from tensorcli.core.errors import counted, shape_text, size_text
 
 ROOMY_WIDTH = 100
+LONGEST_VALUE = 400  # of an attribute; --json has all of it
 BARS = " ▁▂▃▄▅▆▇█"
 ASCII_BARS = " .:-=+*#@"
 
@@ -24,7 +27,7 @@ def show(outcome: Outcome, quiet: bool) -> None:
     screen, rows = Screen(), []
     plain = screen.ascii_only
     for file in files:
-        for branches, label, tensor in _tree(file, plain):
+        for branches, label, tensor in tree_of(file, plain):
             name = text(label, "cyan" if tensor and branches else "bold" if branches else "bold cyan")
             row: Report = {"name": text(branches, "dim") + name, **_layout(tensor)}
             if "zeros" in tensor:
@@ -38,6 +41,20 @@ def show(outcome: Outcome, quiet: bool) -> None:
     columns += [Column("storage", "dim", folds=True), Column("min", right=True, splits=True)]
     columns += [Column(heading, right=True) for heading in ("max", "mean", "std", "zeros", "NaN", "Inf", "missing")]
     print_table(screen, [*columns, Column("histogram", "blue")], rows)
+    for file in files:
+        if len(read := [tensor for tensor in file["tensors"] if "shape" in tensor]) >= MANY:
+            elements = Counter[str]()
+            for tensor in read:
+                elements[tensor["dtype"]] += prod(tensor["shape"])
+            totals = ", ".join(f"{count:,} {dtype}" for dtype, count in elements.most_common())
+            screen.print(text(f"{file['address']}: {totals} in {len(read):,} tensors", "bold"))
+    if attributes := [row for file in files for row in _attribute_rows(file)]:
+        screen.print()
+        print_table(
+            screen,
+            [Column("of", "cyan", key=True), Column("attribute", folds=True), Column("value", folds=True)],
+            attributes,
+        )
     for tensor in (tensor for file in files for tensor in file["tensors"]):
         if remarks := [*tensor.get("notes", ()), *filter(None, [tensor.get("error")])]:
             screen.print(text(f"{tensor['address']}: {'; '.join(remarks)}", "yellow"))
@@ -80,20 +97,13 @@ def _figure(number: Any, is_narrow: bool) -> str:
     return f"{number:.0f}" if 100 <= abs(float(number)) < 1e6 else f"{number:.3g}"
 
 
-def _tree(file: Report, plain: bool) -> Iterator[tuple[str, str, Report]]:
-    """The file, then each group and tensor in it, with the branches to draw before its name. Groups have no report."""
-    root: dict[str, Any] = {}
-    for tensor in file["tensors"]:
-        *groups, leaf = tensor["name"].lstrip("/").split("/")
-        level = root
-        for group in groups:
-            level = level.setdefault(f"{group}/", {})
-        level[leaf] = [tensor]
-    fork, corner, trunk = ("|- ", "`- ", "|  ") if plain else ("├─ ", "└─ ", "│  ")
-    stack = [("", "", file["address"], root[""] if list(root) == [""] else root)]
-    while stack:
-        indent, branch, name, item = stack.pop()
-        yield indent + branch, name, item[0] if isinstance(item, list) else {}
-        if isinstance(item, dict):
-            indent += {fork: trunk, corner: "   ", "": ""}[branch]
-            stack += [(indent, fork if place else corner, *child) for place, child in enumerate(reversed(item.items()))]
+def _attribute_rows(file: Report) -> Iterator[dict[str, str]]:
+    groups = ((f"{file['address']}:{name}".removesuffix(":"), own) for name, own in file.get("attributes", {}).items())
+    for owner, attributes in (*groups, *((it["address"], it.get("attributes", {})) for it in file["tensors"])):
+        for place, (key, value) in enumerate(attributes.items()):
+            spelt = "not read" if value is None else str(value)
+            yield {
+                "of": owner * (not place),
+                "attribute": key,
+                "value": spelt[:LONGEST_VALUE] + "..." * (len(spelt) > LONGEST_VALUE),
+            }

@@ -8,21 +8,41 @@ from tensorcli.api.settings import Outcome, Report
 from tensorcli.cli.messages import exact_text, figure_text, place_text
 from tensorcli.cli.render.screen import Screen, text
 from tensorcli.cli.render.tables import Column, count_text, print_table
-from tensorcli.core.errors import counted, shape_text, size_text
+from tensorcli.core.errors import counted, listing, shape_text, size_text
+
+MOST_ROWS = 12
 
 
 def show(outcome: Outcome, quiet: bool) -> None:
     report = outcome.report
     screen, command = Screen(stderr=True), report["command"]
-    rows = [_row(command, side, tensor) for side in ("in", "out") for tensor in report[f"{side}puts"]]
+    rows = [_row(command, side, tensor) for side in ("in", "out") for tensor in _in_brief(report[f"{side}puts"])]
     print_table(screen, _columns(command), rows)
-    for tensor in report["inputs"]:
-        if "notes" in tensor:
-            screen.print(text(f"{tensor['address']}: {'; '.join(tensor['notes'])}", "yellow"))
+    for tensor in [tensor for tensor in report["inputs"] if "notes" in tensor][:MOST_ROWS]:
+        screen.print(text(f"{tensor['address']}: {'; '.join(tensor['notes'])}", "yellow"))
+    if len(report["outputs"]) > MOST_ROWS:
+        for key, word in (("nan", "NaN"), ("inf", "Inf")):
+            if names := [it["address"].partition(":")[2] or it["address"] for it in report["outputs"] if it[key]]:
+                screen.print(text(f"{word} in {listing(names, 5)}", "bold red"))
     facts = [
         f"{name.replace('_', ' ').replace('nan', 'NaN')} {_fact_text(name, fact)}" for name, fact in _facts(report)
     ]
     _print_footer(screen, facts, report)
+
+
+def _in_brief(tensors: Sequence[Report]) -> Sequence[Report]:
+    """Many tensors get a row of totals for each file, or one in all."""
+    if len(tensors) <= MOST_ROWS:
+        return tensors
+    files: dict[str, list[Report]] = {}
+    for tensor in tensors:
+        files.setdefault(tensor["address"].partition(":")[0], []).append(tensor)
+    if len(files) > MOST_ROWS:
+        return [_together(tensors)]
+    return [
+        _together(own) | {"address": path, "shape": counted(len(own), "tensor")} if own[1:] else own[0]
+        for path, own in files.items()
+    ]
 
 
 def show_batch(outcome: Outcome, quiet: bool) -> None:
@@ -71,7 +91,11 @@ def _row(command: str, side: str, tensor: Report) -> dict[str, Any]:
     row = {
         command: text(f"{side:3} {tensor.get('name', '')}".rstrip(), "green" if side == "out" else "blue"),
         "address": f"standard {side}put" if tensor["address"] == "-" else tensor["address"],
-        "shape": "" if tensor["shape"] == "" else shape_text(tensor["shape"]),
+        "shape": shape
+        if isinstance(shape := tensor["shape"], str)
+        else counted(tensor["files"], "file")
+        if "files" in tensor
+        else shape_text(shape),
         "dtype": tensor["dtype"],
         "size": size_text(tensor["bytes"]),
         "missing": f"{tensor['missing']:,}" if tensor.get("missing") else "",

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from tensorcli.cli.render.screen import Line, Screen, Span, cells, text
+from tensorcli.cli.render.screen import Line, Screen, Span, cells, plain, text
 
 # How narrow a column of words, or of names, may get before other columns move to a table of their own.
 FOLDED_WIDTH = 24
@@ -20,6 +20,7 @@ class Column(NamedTuple):
     folds: bool = False  # may wrap
     splits: bool = False  # a table that is too wide is split before this column
     tree: bool = False  # its rows explain each other, so every part of a split table keeps them all
+    elides: bool = False  # a long name loses its middle, and keeps to its line
 
 
 def count_text(count: int) -> Line:
@@ -48,7 +49,9 @@ def _span(widths: Iterable[int]) -> int:
 
 
 def _least(column: Column, width: int) -> int:
-    return min(width, KEY_WIDTH if column.key else FOLDED_WIDTH if column.folds else width)
+    return min(
+        width, FOLDED_WIDTH if column.folds or (column.key and column.elides) else KEY_WIDTH if column.key else width
+    )
 
 
 def _parts(widths: Mapping[Column, int], room: int) -> list[list[Column]]:
@@ -81,12 +84,24 @@ def _lines(screen: Screen, widths: Mapping[Column, int], rows: Iterable[Sequence
         for entry, (column, width) in zip(row, widths.items(), strict=True):
             if cells(entry) <= width:
                 pieces.append([entry])
+            elif column.elides:
+                pieces.append([_elided(entry, width, "~" if screen.ascii_only else "\N{HORIZONTAL ELLIPSIS}")])
             elif column.key:  # a name is kept whole, so that it can be copied
                 yield _line(widths, row[: len(pieces) + 1])
                 pieces = [[] for _ in range(len(pieces) + 1)]
             else:
                 pieces.append(screen.folded(entry, width))
         yield from (_line(widths, level) for level in zip_longest(*pieces, fillvalue=()) if any(level))
+
+
+def _elided(entry: Line, width: int, mark: str) -> Line:
+    """The end of a name says more than its start."""
+    name = plain(entry)
+    shorter = (
+        (Span(name[: kept // 4] + mark + name[kept // 4 - kept :], entry[-1].style),)
+        for kept in range(width - 1, 0, -1)
+    )
+    return next(line for line in shorter if cells(line) <= width)
 
 
 def _line(widths: Mapping[Column, int], row: Sequence[Line]) -> Line:

@@ -1,14 +1,18 @@
 """What is shown while a command runs, and when it is over."""
 
 import sys
+from collections.abc import Iterable, Sequence
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorcli.api.settings import Onlooker, Outcome, Report, Request, Settings
 from tensorcli.cli.messages import complain, exact_text, print_json, printable
 from tensorcli.cli.render.progress import Progress
 from tensorcli.core.passes import Run
+
+if TYPE_CHECKING:
+    from tensorcli.cli.render.rows import RowPrinter
 
 # The function that shows each kind of report to people. Only the one that is needed is imported.
 RENDERERS = {
@@ -43,6 +47,21 @@ class Terminal(Onlooker):
     def __init__(self, request: Request, settings: Settings) -> None:
         self._progress = Progress(request.command, shown=not settings.quiet)
         self._as_json, self._prints_values = settings.as_json, not request.outputs
+        self._form, self._rows = settings.to, list["RowPrinter"]()
+
+    def print_rows(self, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        from tensorcli.cli.render.rows import RowPrinter
+
+        if sys.stdout.isatty() and self._form:
+            self.pause()
+        self._rows = self._rows or [RowPrinter(header, self._form)]
+        self._rows[0].print(rows)
+
+    def finish(self) -> None:
+        """The command has come to its end, and not failed as a whole."""
+        self.close()
+        for rows in self._rows:
+            rows.finish()
 
     def watching(self, run: Run) -> Run:
         return partial(self._progress.run, run)

@@ -17,18 +17,22 @@ from tensorcli.core.dtypes import DType
 from tensorcli.core.entries import Entries
 from tensorcli.core.regions import Region, Shape, changed_at, replaced, shape_of, whole
 from tensorcli.core.sparse import Scattered
-from tensorcli.core.tensor import Tensor
+from tensorcli.core.tensor import Tensor, in_halves
 from tensorcli.core.workspace import Workspace
 from tensorcli.ir import graph
-from tensorcli.ir.computed import Computed, assembled, in_halves
+from tensorcli.ir.computed import Computed, assembled
 from tensorcli.ir.entries import StoredEntries
 from tensorcli.ir.graph import Call, Node, Source
 from tensorcli.ir.jobs import Blocks, Compute, Job, OnBlocks, OnEntries, Traversal, Work, kept
 from tensorcli.ir.later import Eventually, Later
 from tensorcli.ir.needs import longest
 from tensorcli.ir.operation import Operation, Planning
+from tensorcli.ir.sparsity import may_be_sparse
 from tensorcli.ir.temporary import Temporary
 from tensorcli.ops.fold.kernels import canonical, fold_into, identity
+
+# More sums of a sparse tensor than this are written as CSR.
+MOST_DENSE = 1 << 27
 
 
 def folded_by(name: str, dtype: DType, node: Node, codes: Node, groups: int, axis: int, rest: Any = None) -> Node:
@@ -46,13 +50,14 @@ class Fold(Operation):
     def __init__(self, node: Node, codes: Node, start: graph.Constant, shape: Shape, name: str, axis: int) -> None:
         super().__init__((node, codes), shape, (start.dtype,), ())
         self.name, self.axis, self.first, self.start = name, axis, start, start.value
+        self.holds_entries = name == "add" and self.size > MOST_DENSE and may_be_sparse(node)
 
     def lower(self, plan: Planning) -> Eventually[list[Node]]:
         (node, codes), budget, axis = self.args, plan.budget, self.axis
         room = max(budget.lane_bytes, budget.memory // 8)
         if (stored := plan.entries([node])) and stored.keeps_zeros and budget.allows(32 * codes.size):
             fetching = Compute("to fetch the keys", [codes], "which groups there are")
-            if self.size * (self.dtype.itemsize + 8 * (self.name != "add")) <= 2 * room:
+            if not self.holds_entries and self.size * (self.dtype.itemsize + 8 * (self.name != "add")) <= 2 * room:
                 return Later(FoldEntries, self, fetching)
             if self.name in ("add", "logical_or") and not self.start:
                 return Later(lambda stored, found: [Source(Regrouped(self, stored, found[0]))], stored, fetching)

@@ -43,7 +43,7 @@ class Gather(Operation):
 
     def lower(self, plan: Planning) -> Eventually[list[Node]]:
         (node, places), axis, budget = map(plan.resolve, self.args), self.axis, plan.budget
-        if self.holds_entries and (stored := plan.entries([node])):
+        if len(places.shape) == 1 and (stored := plan.entries([node])):
             from tensorcli.ops.gather import sparse
 
             if picked := sparse.picked(stored, places, axis, budget):

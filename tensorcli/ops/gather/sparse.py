@@ -10,16 +10,14 @@ import numpy as np
 from tensorcli.core.arrays import Array
 from tensorcli.core.budget import Budget
 from tensorcli.core.entries import Entries
-from tensorcli.core.regions import Shape, changed_at
+from tensorcli.core.regions import changed_at
 from tensorcli.core.sparse import Csr, Scattered, Sparse
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Workspace
-from tensorcli.ir import graph
-from tensorcli.ir.entries import Listed, StoredEntries
+from tensorcli.ir.entries import StoredEntries
 from tensorcli.ir.graph import Node, Source
 from tensorcli.ir.jobs import Compute
-from tensorcli.ir.later import Eventually, Later
-from tensorcli.ir.operation import Operation, Planning
+from tensorcli.ir.later import Later
 
 # So many entries can be read for the price of one more read, and of one row of uncompressed CSR.
 ENTRIES_IN_A_CALL, ROW_OF_A_FILE = 1 << 14, 1 << 9
@@ -161,17 +159,3 @@ class PickedEntries(Scattered):
                     bases + self._order[_expanded(first, counts)] * inner,
                     np.repeat(stored[start : start + step], counts),
                 )
-
-
-class Relisting(Operation):
-    """A reshape that keeps a sparse tensor sparse."""
-
-    reads_entries = holds_entries = True
-
-    def __init__(self, node: Node, shape: Shape) -> None:
-        super().__init__((node,), shape, (node.dtype,), ())
-
-    def lower(self, plan: Planning) -> Eventually[list[Node]]:
-        if not (stored := plan.entries(self.args)):
-            return [graph.reshape(self.args[0], self.shape)]
-        return [Source(Listed(stored, self.shape))]

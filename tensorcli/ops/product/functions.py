@@ -11,7 +11,7 @@ from typing import Any
 from tensorcli.core.dtypes import FLOAT64
 from tensorcli.core.errors import Error, Misfit
 from tensorcli.ir import graph
-from tensorcli.ir.value import Value, as_result, as_value, derived, describe
+from tensorcli.ir.value import Value, as_result, as_value, derived, describe, union
 from tensorcli.ops import shaping
 from tensorcli.ops.arguments import as_axes, as_axis, as_flag, as_integer, as_real
 from tensorcli.ops.concat import concatenate
@@ -166,13 +166,15 @@ def cov(
     *,
     dtype: Any = None,
 ) -> Value:
-    """With missing cells, each pair of variables uses the observations that both have, as `numpy.ma.cov` does."""
+    """Missing cells are left out as by `numpy.ma.cov`."""
     axis, given = int(as_flag(rowvar, "rowvar")), [as_result(it) for it in (m, y) if it is not None]
     if any(len(it.shape) > 2 for it in given):
         raise Error(
             f"cov needs vectors or matrices, and one of these has shape {max((it.shape for it in given), key=len)}"
         )
     tables = [it if len(it.shape) == 2 else shaping.expand_dims(shaping.ravel(it), 1 - axis) for it in given]
+    if len(tables) == 2 and tables[0].shape == tables[1].shape:
+        tables = [replace(it, missing=union(each.missing for each in tables)) for it in tables]
     table = concatenate(tuple(tables), 1 - axis) if y is not None else tables[0]
     table = widened_for(table, FLOAT64) if dtype is None else as_asked(table, dtype)
     lost = int(not as_flag(bias, "bias")) if ddof is None else as_real(ddof, "ddof")

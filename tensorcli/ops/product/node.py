@@ -36,7 +36,7 @@ def aligned(value: Value, own: Labels, labels: Labels) -> Value:
 def result_type(a: Value, b: Value, terms: int) -> tuple[DType, tuple[int, int]]:
     """With its bounds, if it is an integer."""
     if not a.is_integer or not b.is_integer:
-        return multiply(*(replace(it, node=graph.zeros((), it.dtype), file_column=False) for it in (a, b))).dtype, (
+        return multiply(*(Value(graph.zeros((), it.dtype), it.nominal) for it in (a, b))).dtype, (
             0,
             0,
         )

@@ -11,6 +11,7 @@ from tensorcli.core.regions import Shape, replaced
 from tensorcli.ir import graph
 from tensorcli.ir.value import Value, as_result, derived, holds
 from tensorcli.kernels import elementwise
+from tensorcli.ops import shaping
 from tensorcli.ops.arguments import as_axes, as_flag, as_real, plain
 from tensorcli.ops.creation import full
 from tensorcli.ops.elementwise import bounds, composite, missing
@@ -50,7 +51,8 @@ def spread_weights(weights: Any, shape: Shape, axis: Any) -> Value:
             given = given.moved(lambda node: graph.transpose(node, order))
         elif len(given.shape) != len(shape):
             raise Misfit(f"weights of shape {given.shape} fit neither shape {shape} nor its lengths along axis=")
-    return full(shape, given)
+    shaping.broadcast_to(given, shape)
+    return given
 
 
 def average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False) -> Any:
@@ -58,16 +60,21 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False
     value = as_result(a)
     given = widened_for(spread_weights(1 if weights is None else weights, value.shape, axis), FLOAT64)
     terms = composite.multiply(widened_for(value, FLOAT64), given)
-    weighted, summed = (
-        total("add", False, it, axis, keepdims=keepdims) for it in (terms, replace(given, missing=terms.missing))
-    )
+    over, counted = Reducing(terms, axis, keepdims), replace(full(value.shape, given), missing=terms.missing)
+    if (
+        not terms.missing
+        and not over.groups
+        and all(given.shape[at : at + 1] == value.shape[at : at + 1] for at in over.axes)
+    ):
+        counted = given  # the same for each lane, so that nothing as large as a sparse tensor's dense form is summed
+    weighted, summed = (total("add", False, it, axis, keepdims=keepdims) for it in (terms, counted))
     if weights is not None:
         summed = summed.failing(composite.equal(summed, 0).node, "the weights add up to zero{at}")
     dtype = composite.divide(
         *(as_asked(1, as_result(it).dtype) for it in (value, value if weights is None else weights))
     ).dtype
     ratio, summed = (derived(graph.cast(it.node, dtype), [it]) for it in (composite.divide(weighted, summed), summed))
-    return (ratio, summed) if as_flag(returned, "returned") else ratio
+    return (ratio, full(ratio.shape, summed)) if as_flag(returned, "returned") else ratio
 
 
 def spread(

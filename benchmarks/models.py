@@ -1,0 +1,54 @@
+"""Whole checkpoints, and many small files."""
+
+from importlib.util import find_spec
+
+from benchmarks.harness import Job, numpy, python
+
+MODEL = """from safetensors.numpy import save_file
+shapes = {{f"layers.{{n // 2}}.{{'weight' if n % 2 else 'bias'}}": ({rows}, 1024) if n % 2 else (1024,) for n in range({count})}}
+save_file({{key: draw(shape, "bfloat16") for key, shape in shapes.items()}}, name)"""
+FOLDER = """import os
+os.mkdir(name)
+for n in range({count}):
+    values = draw({shape})
+    np.save(f"{{name}}/{{n}}.npy", values) if "npy" in name else h5py.File(f"{{name}}/{{n}}.h5", "w").create_dataset("x", data=values)"""
+
+
+def models(options, stack):
+    model = MODEL.format(rows=max(1, int(2501 * options.scale)), count=400)
+    average = "a, b = load_file('a.safetensors'), load_file('b.safetensors')\nsave_file({{k: {} for k in a}}, 'out.safetensors')"
+    in_numpy = average.format("((a[k].astype('f4') + b[k]) / 2).astype(a[k].dtype)")
+    peers = {"NumPy": python(f"import ml_dtypes\nfrom safetensors.numpy import load_file, save_file\n{in_numpy}")}
+    if find_spec("torch"):
+        peers["PyTorch"] = python(f"from safetensors.torch import load_file, save_file\n{average.format('(a[k] + b[k]) / 2')}")
+    yield Job(
+        "average of two bfloat16 models, 400 tensors",
+        "tensorcli eval --all '(a + b) / 2' a.safetensors b.safetensors -o out.safetensors",
+        peers,
+        dict.fromkeys(["a.safetensors", "b.safetensors"], model),
+    )
+    yield Job(
+        "info on 1,000 tensors",
+        "tensorcli info m.safetensors --json > out.json",
+        numpy("from safetensors import safe_open\nsave('out.npy', len(safe_open('m.safetensors', 'np').keys()))"),
+        {"m.safetensors": MODEL.format(rows=64, count=1000)},
+        answer="len(report['files'][0]['tensors'])",
+    )
+    count = max(2, int(3000 * options.scale))
+    for suffix, imports, read in ("npy", "", "np.load(path)"), ("h5", "import h5py", "h5py.File(path)['x'][()]"):
+        loop = f"""import os; os.mkdir('out')
+for n in range({count}):
+    path = f'{suffix}/{{n}}.{suffix}'; x = {read}; save(f'out/{{n}}.npy', x - x.max(1, keepdims=True))"""
+        yield Job(
+            f"--each on {count:,} small .{suffix} files",
+            f"tensorcli eval 'x - max(x, 1, keepdims=True)' --each '{suffix}/*.{suffix}' -o 'out/{{stem}}.npy'",
+            {"a loop": numpy(loop, imports=imports)["NumPy"]},
+            {suffix: FOLDER.format(count=count, shape=(256, 100))},
+        )
+    for count in (max(2, int(files * options.scale)) for files in (10_000, 100_000)):
+        yield Job(
+            f"stack of {count:,} files",
+            "ulimit -n 256; tensorcli eval 'stack(x)' 'npy/*.npy' -o out.npy",
+            {"NumPy": numpy(f"save('out.npy', np.stack([np.load(f'npy/{{n}}.npy') for n in range({count})]))")["NumPy"]},
+            {"npy": FOLDER.format(count=count, shape=(16, 16))},
+        )

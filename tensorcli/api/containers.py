@@ -1,0 +1,207 @@
+"""`--all`: work on each tensor of a container, and write the results as another."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import replace
+from typing import Literal, NamedTuple
+
+from tensorcli.api.choosing import matched, renamed, require_match
+from tensorcli.api.members import key_of, members_at
+from tensorcli.api.reports import Opened
+from tensorcli.api.session import Session
+from tensorcli.core.dtypes import kind
+from tensorcli.core.errors import Error, Located, UnknownName, UsageError, about, listing, stems_from, suggestion
+from tensorcli.formats import registry
+from tensorcli.formats.address import split_label
+from tensorcli.formats.destinations import Collection, Output
+from tensorcli.ir.value import Value, from_tensor
+
+type Others = Literal["merge", "replace"] | None
+
+
+class Member(NamedTuple):
+    name: str
+    address: str
+    key: str  # its name within the address
+    value: Value
+    stars: tuple[str, ...] | None  # what each * of --apply matched; None if it is only to be copied
+
+
+@contextmanager
+def naming(member: Member) -> Iterator[None]:
+    """An error that points into the program must also say which tensor it was run on."""
+    try:
+        yield
+    except Error as error:
+        if isinstance(error, UsageError) or stems_from(error, UnknownName) or str(error).startswith(member.address):
+            raise
+        raise Located(f"{member.address}: {error}") from error
+
+
+class Container:
+    """The first input. Without `--apply`, those that it `can_take` are worked on."""
+
+    def __init__(self, session: Session, address: str, can_take: Callable[[Value, Sequence[Value]], bool]) -> None:
+        inputs, settings, (_, address) = session.inputs, session.settings, split_label(address)
+        if inputs.is_sliced(address):
+            raise Located(f"{address}: --all works on whole tensors and takes no slice; leave out one or the other")
+        listed, group = members_at(session, address), inputs.group(address)
+        self._session, self._left_out = session, list[str]()
+        self._skipped = [it.name for it in listed if it.may_be_passed_over]
+        if len(self._skipped) == len(listed):
+            raise Error(f"{address}: holds no numeric tensor" + " that is not skipped" * bool(settings.skip))
+        self._reader, self._names = inputs.reader(listed[0].path), {it.name for it in listed}
+        self._start = group if inputs.is_container(address) else f"{listed[0].name}/"  # how the names in it begin
+        found = [inputs.member(it.path, it.name) for it in listed if not it.may_be_passed_over]
+        values = [from_tensor(it.tensor) for it in found]
+        session.opened += [
+            Opened(self._reader.label(it.name), None, it, value) for it, value in zip(found, values, strict=True)
+        ]
+        # A model's step counts and token ids are not weights.
+        self._floats = [value for value in values if kind(value.dtype) == "f"]
+        with about(address):
+            require_match("--apply", settings.apply, [it.name for it in found], group)
+        self.members = [
+            Member(
+                it.name,
+                self._reader.label(it.name),
+                key_of(it.name, group, self._names),
+                value,
+                matched(settings.apply, it.name, group)
+                if settings.apply
+                else ()
+                if can_take(value, self._floats)
+                else None,
+            )
+            for it, value in zip(found, values, strict=True)
+        ]
+        if not any(member.stars is not None for member in self.members):
+            raise Error(f"{address}: holds no tensor that {session.command} can take")
+
+    def write(
+        self,
+        work: Callable[[Member], Mapping[str, Value]] | None,
+        others: Others = None,
+        scopes: Sequence[str] = (),
+        needs_sparse: bool = False,
+    ) -> None:
+        """`work` gives a result for each role of output. An output's :NAME is the group that the tensors go under."""
+        session, settings, targets = self._session, self._session.settings, self._session.container_outputs()
+        others = others or ("merge" if settings.merge else "replace" if settings.replace else None)
+        for target in targets.values():
+            writer = registry.writer_for(str(target.format))
+            if (
+                not writer.default_name
+                or (needs_sparse and target.format == "npz" and len(self.members) > 1)
+                or needs_sparse > writer.holds_sparse
+            ):
+                kinds = ".h5" if needs_sparse else ".h5, .npz or .safetensors"
+                raise Located(f"{target}: --all needs a container to write to: {kinds}")
+        for member, name in self._named():
+            with naming(member):
+                results = work(member) if work and member.stars is not None else {}
+            for role, target in targets.items():
+                if role in results or role != "indices":
+                    collection = Collection(target.name.strip("/"), others, tuple(scopes))
+                    self._add(member, results.get(role), role, _under(target, name), collection)
+        for target in targets.values():
+            self._describe_groups(target)
+        if work and (copied := sum(member.stars is None for member in self.members)):
+            session.facts["copied unchanged"] = copied
+        self._warn()
+
+    def _named(self) -> Iterator[tuple[Member, str]]:
+        owners: dict[str, Member] = {}
+        for member in self.members:
+            name = renamed(self._session.settings, member.name.lstrip("/"))
+            if self._session.settings.rename and not name.strip("/"):
+                raise Error(f"--rename leaves nothing of the name {member.name}")
+            if (other := owners.setdefault(name, member)) is not member:
+                raise Error(f"{other.name} and {member.name} would both be called {name}")
+            yield member, name
+
+    def _add(self, member: Member, result: Value | None, role: str, target: Output, collection: Collection) -> None:
+        session, value = self._session, result or member.value
+        faults = (it._replace(context=it.context and f" of {member.address}{it.context}") for it in value.faults)
+        value = replace(value, faults=tuple(faults))
+        output = session.outputs[f"{role} {member.name}"] = target.with_format(str(target.format))
+        session.results.add_output(output, collection)
+        keeps_dtype = (
+            session.dtype and kind(session.dtype) == "f" and self._floats and kind(value.dtype) != "f" and not result
+        )
+        is_copy = session.settings.apply and member.stars is None
+        value = value if keeps_dtype or is_copy or role == "indices" else session.as_asked(value)
+        # A .npz has one sparse matrix at most, without a name.
+        may_stay_sparse = len(self._names) == 1 or output.format != "npz" or not target.name
+        session.results.add(role, output, value, may_stay_sparse)
+        if member.name and not result:
+            self._left_out += session.results.describe(output, output.name, self._reader.attributes(member.name))
+
+    def _describe_groups(self, target: Output) -> None:
+        for group in self._reader.groups():
+            if not group or self._start.startswith(f"{group}/") or group.startswith(self._start):
+                name = _under(target, group and renamed(self._session.settings, group.lstrip("/"))).name
+                if (
+                    not self._session.settings.only + self._session.settings.skip
+                    or not group
+                    or any(it.startswith(f"{group}/") for it in self._names)
+                ):
+                    self._left_out += self._session.results.describe(target, name, self._reader.attributes(group))
+
+    def _warn(self) -> None:
+        links = [name for name in self._reader.aliases() if name.startswith(self._start) and name not in self._names]
+        for what, names in (
+            ("what is not a numeric tensor", self._skipped),
+            ("links to what has another name", links),
+            ("attributes that the output cannot carry", dict.fromkeys(self._left_out)),
+        ):
+            if names:
+                self._session.warn(f"left out {what}: {listing(names)}")
+
+
+def _under(target: Output, name: str) -> Output:
+    """A member's place in the output. Bytes that are not UTF-8, which few formats allow, are spelt out."""
+    name = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return target._replace(name=f"{target.name}/{name.lstrip('/')}".strip("/"))
+
+
+class Companion:
+    """A further input, which gives each member a tensor: its namesake in a container, or that at an address."""
+
+    def __init__(self, session: Session, text: str) -> None:
+        self._session, self._text, self._address = session, text, split_label(text)[1]
+        self._namesakes: dict[str, str] | None = None
+        self._same: Value | None = None
+        if FIELD.search(text):
+            return
+        if not session.inputs.is_container(self._address):
+            self._same = session.open(text)
+            return
+        self._path, group = session.inputs.path_of(self._address), session.inputs.group(self._address)
+        reader = session.inputs.reader(self._path)
+        names = {name: name for name in reader.names()} | dict(reader.aliases())
+        self._namesakes = {key_of(name, group, names): own for name, own in names.items() if name.startswith(group)}
+
+    def of(self, member: Member) -> Value:
+        if self._same:
+            return self._same
+        if self._namesakes is None:
+            return self._session.open(FIELD.sub(lambda field: _filled(field[1], member), self._text))
+        if (name := self._namesakes.get(member.key)) is None:
+            hint = suggestion(member.key, self._namesakes) or "; leave it out with --skip, or copy it with --apply"
+            raise Located(f"{self._address}: lacks {member.key}{hint}")
+        found = self._session.inputs.member(self._path, name)
+        self._session.opened.append(Opened(found.reader.label(name), None, found, value := from_tensor(found.tensor)))
+        return value
+
+
+FIELD = re.compile(r"\{(tensor|[0-9]+)\}")
+
+
+def _filled(field: str, member: Member) -> str:
+    if field == "tensor":
+        return member.key
+    if not 0 < int(field) <= len(member.stars or ()):
+        raise Error(f"{{{field}}} stands for what a * of --apply matched, and there is no such *")
+    return (member.stars or ())[int(field) - 1]

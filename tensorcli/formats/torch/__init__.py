@@ -1,0 +1,1 @@
+"""PyTorch's zip files, read without PyTorch."""
