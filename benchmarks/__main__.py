@@ -10,7 +10,12 @@ from pathlib import Path
 from benchmarks import algebra, models, report, suites, wide
 from benchmarks.harness import Bench
 
-SUITES = suites.SUITES | {"algebra": algebra.algebra, "models": models.models, "wide": wide.large, "medium": wide.medium}
+SUITES = suites.SUITES | {
+    "algebra": algebra.algebra,
+    "models": models.models,
+    "wide": wide.large,
+    "medium": wide.medium,
+}
 
 
 def main():

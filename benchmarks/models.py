@@ -5,22 +5,30 @@ from importlib.util import find_spec
 from benchmarks.harness import Job, numpy, python
 
 MODEL = """from safetensors.numpy import save_file
-shapes = {{f"layers.{{n // 2}}.{{'weight' if n % 2 else 'bias'}}": ({rows}, 1024) if n % 2 else (1024,) for n in range({count})}}
+kinds = {{"weight": ({rows}, 1024), "bias": (1024,)}}
+shapes = {{f"layers.{{n}}.{{kind}}": shape for n in range({count} // 2) for kind, shape in kinds.items()}}
 save_file({{key: draw(shape, "bfloat16") for key, shape in shapes.items()}}, name)"""
 FOLDER = """import os
 os.mkdir(name)
 for n in range({count}):
-    values = draw({shape})
-    np.save(f"{{name}}/{{n}}.npy", values) if "npy" in name else h5py.File(f"{{name}}/{{n}}.h5", "w").create_dataset("x", data=values)"""
+    if "npy" in name:
+        np.save(f"{{name}}/{{n}}.npy", draw({shape}))
+    else:
+        h5py.File(f"{{name}}/{{n}}.h5", "w").create_dataset("x", data=draw({shape}))"""
 
 
 def models(options, stack):
     model = MODEL.format(rows=max(1, int(2501 * options.scale)), count=400)
-    average = "a, b = load_file('a.safetensors'), load_file('b.safetensors')\nsave_file({{k: {} for k in a}}, 'out.safetensors')"
+    average = (
+        "a, b = load_file('a.safetensors'), load_file('b.safetensors')\n"
+        "save_file({{k: {} for k in a}}, 'out.safetensors')"
+    )
     in_numpy = average.format("((a[k].astype('f4') + b[k]) / 2).astype(a[k].dtype)")
     peers = {"NumPy": python(f"import ml_dtypes\nfrom safetensors.numpy import load_file, save_file\n{in_numpy}")}
     if find_spec("torch"):
-        peers["PyTorch"] = python(f"from safetensors.torch import load_file, save_file\n{average.format('(a[k] + b[k]) / 2')}")
+        peers["PyTorch"] = python(
+            f"from safetensors.torch import load_file, save_file\n{average.format('(a[k] + b[k]) / 2')}"
+        )
     yield Job(
         "average of two bfloat16 models, 400 tensors",
         "tensorcli eval --all '(a + b) / 2' a.safetensors b.safetensors -o out.safetensors",
@@ -49,6 +57,10 @@ for n in range({count}):
         yield Job(
             f"stack of {count:,} files",
             "ulimit -n 256; tensorcli eval 'stack(x)' 'npy/*.npy' -o out.npy",
-            {"NumPy": numpy(f"save('out.npy', np.stack([np.load(f'npy/{{n}}.npy') for n in range({count})]))")["NumPy"]},
+            {
+                "NumPy": numpy(f"save('out.npy', np.stack([np.load(f'npy/{{n}}.npy') for n in range({count})]))")[
+                    "NumPy"
+                ]
+            },
             {"npy": FOLDER.format(count=count, shape=(16, 16))},
         )

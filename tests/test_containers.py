@@ -243,3 +243,18 @@ def test_two_folders(cli, rng):
     model(rng, "c/model.safetensors")
     cli("convert", "--all", "c", "-o", "d/model.safetensors.index.json", "--shard-size", 200)
     assert cli.json("diff", "c", "d")["compared"] == 7
+
+
+@pytest.mark.seeds(10)
+def test_tensors_of_one_shape_share_a_pass_and_keep_their_own_errors(cli, rng):
+    tensors, limits = model(rng, "a.safetensors", 9, "f2"), random_limits(rng)
+    line = "eval", "--all", "x * 2", "a.safetensors", "-o", "b.safetensors"
+    assert len(cli.json(*line, "--explain")["passes"]) == 4
+    report = cli.json(*line, *limits)
+    assert_holds("b.safetensors", doubled := {name: it * 2 if it.ndim else it for name, it in tensors.items()})
+    assert {it["address"].partition(":")[2]: it["max"] for it in report["outputs"]} == pytest.approx(
+        {name: it.max() for name, it in doubled.items()}
+    )
+    tensors["layers.5.q.weight"][2, 3] = 60000
+    save_file(tensors, "a.safetensors")
+    assert "cannot hold 120000.0 at [2, 3] of b.safetensors:layers.5.q.weight" in cli.fails(*line, "-f", *limits)

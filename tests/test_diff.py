@@ -100,6 +100,7 @@ def test_containers_are_compared_by_name(cli):
         "moved 1 of 2 0.196 0.998868 1 [1] 4.0 5",
         "old only in a.npz",
         *(f"{name} only in b.h5" for name in ("g/same", "h/same", "new")),
+        "int64 against float64 in 1 tensor",
         "float64 against int64 in 1 tensor",
         "not compared: title; info says why",
         "a.npz and b.h5 differ in 5 of 6 tensors",

@@ -67,7 +67,7 @@ def test_10000_datasets_are_listed_without_reading_values(cli, elements_read, mo
             monkeypatch.setattr(reader, "read", lambda *_: pytest.fail("values were read"))
     listed = cli("info", "many.h5").out.decode()
     assert "10,000 tensors" in listed
-    assert (listed.count("int64"), elements_read) == (10_000, {})
+    assert (listed.count(" int64  "), elements_read) == (10_000, {})
 
 
 def test_a_bad_file_is_an_error_and_the_rest_are_listed(cli):

@@ -104,7 +104,7 @@ def test_last_of_one_name_counts_and_other_files_do_not(cli):
 
 @pytest.mark.parametrize(
     ("name", "method", "message"),
-    [("model/data.pkl", zipfile.ZIP_STORED, "PyTorch"), ("a.npy", zipfile.ZIP_BZIP2, "other than deflate")],
+    [("model/data.pkl", zipfile.ZIP_STORED, "damaged pickle"), ("a.npy", zipfile.ZIP_BZIP2, "other than deflate")],
 )
 def test_other_archives(cli, name, method, message):
     with zipfile.ZipFile("x.npz", "w", method) as archive:

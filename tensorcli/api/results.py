@@ -30,6 +30,7 @@ from tensorcli.ir.graph import Source
 from tensorcli.ir.jobs import Compute, Goal, Write
 from tensorcli.ir.sparsity import may_keep_zeros
 from tensorcli.ir.value import Value, typed
+from tensorcli.kernels.elementwise import ElementError
 from tensorcli.ops.elementwise import missing
 from tensorcli.ops.tally import Count, Tally
 
@@ -177,7 +178,7 @@ class Results:
             for goal, tally in self._goals
         ]
         goals += [Goal(value.checked(), (tallies[name],)) for name, value in watched.items()]
-        self._settle(Write(goal for goal in goals if goal.sinks))
+        self._write([goal for goal in goals if goal.sinks])
         if self._settings.explain:
             raise Unexplained
         for goal, _ in self._goals:
@@ -192,6 +193,19 @@ class Results:
             elif count.total:
                 self._outputs[output].writer(output.format).declare_missing(output.name)
         return self._written, tallies
+
+    def _write(self, goals: list[Goal]) -> None:
+        if self._settings.everything and not self._workspace.budget.shared:
+            from tensorcli.ir.alike import together
+
+            merged, alone = together(goals)
+            try:
+                self._settle(Write(merged), alone)
+            except ElementError:  # it would name the wrong tensor and place
+                self._settle(Write(goals))
+                raise
+            goals = alone
+        self._settle(Write(goals))
 
     def _packed(self, value: Value, output: Output, pending: Any) -> Csr | None:
         if not may_keep_zeros(value.node) or not registry.writer_for(output.format or "npz").holds_sparse:

@@ -172,7 +172,8 @@ class Session:
             return [*map(self.interpreter(program, names, inputs).variable, wanted)]
 
         program, names = read_program(text), self.names_of(addresses)
-        results([Later(self.open, address) for address in addresses])  # opening text reads it, so typos come first
+        if not self.settings.each:  # opening text reads it, so typos come first
+            results([Later(self.open, address) for address in addresses])
         return results([self._operand(address, len(addresses)) for address in addresses])
 
     def names_of(self, addresses: Sequence[str]) -> dict[str, int | Error]:

@@ -152,3 +152,20 @@ class Padded(Tensor):
         if all(inside):
             block[tuple(slice(len(axis)) for axis in inside)] = self.stored.read(tuple(inside))
         return block
+
+
+class Stacked(Tensor):
+    """Tensors of one shape and dtype, along a new first axis."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self._tensors, first = tensors, tensors[0]
+        self.shape, self.dtype = (len(tensors), *first.shape), first.dtype
+        self.order = None if first.order is None else (0, *(axis + 1 for axis in first.order))
+        self.chunks = first.chunks and (1, *first.chunks)
+
+    def parts(self) -> Iterable[Tensor]:
+        return self._tensors
+
+    def read(self, region: Region) -> Array:
+        blocks = [self._tensors[place].read(region[1:]) for place in region[0]]
+        return blocks[0][None] if len(blocks) == 1 else np.stack(blocks)

@@ -3,14 +3,15 @@
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import copy
 from typing import NoReturn
 
 from tensorcli.core.arrays import Array
 from tensorcli.core.coding import Coded
 from tensorcli.core.errors import Error, about
-from tensorcli.core.files import OnlyHere
+from tensorcli.core.files import Bytes, File, OnlyHere
+from tensorcli.core.raw import Raw
 from tensorcli.core.regions import Region
 from tensorcli.core.sparse import Scattered, Sparse
 from tensorcli.core.tensor import Tensor
@@ -24,6 +25,30 @@ type Version = tuple[int, int, int]
 def _version(path: str) -> Version:
     status = os.stat(path)
     return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _require_version(path: str, version: Version) -> None:
+    with about(path):
+        if _version(path) != version:
+            raise Error("was changed while it was being read; run the command again once it is complete")
+
+
+class _ByPath(Bytes):
+    """A file that is open only during each read."""
+
+    def __init__(self, path: str, version: Version) -> None:
+        self.name, self._version = path, version
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        self.read_runs(buffer, [offset], len(buffer))
+
+    def read_runs(self, buffer: memoryview, offsets: Iterable[int], run: int) -> None:
+        with about(self.name), open(self.name, "rb", buffering=0) as handle:
+            File(handle, self.name).read_runs(buffer, offsets, run)
+        _require_version(self.name, self._version)
+
+    def __reduce__(self) -> NoReturn:
+        raise OnlyHere
 
 
 class ManyInputs:
@@ -45,6 +70,10 @@ class ManyInputs:
         if isinstance(tensor := found.tensor, Sparse | Scattered) or not os.path.isfile(found.path):
             return found
         place, version = (found.path, found.name), _version(found.path)
+        if type(tensor) is Raw and found.reader.format == "npy" and getattr(tensor.source, "path", None):
+            self._kept.pop().finish()
+            tensor.source = _ByPath(found.path, version)  # its header need not be parsed again
+            return found
         if isinstance(tensor, Coded):
             coded = copy(tensor)
             coded.stored = _Reopened(self, place, version, tensor.stored, "stored")
@@ -73,9 +102,7 @@ class ManyInputs:
                 self._readers[place] -= 1
 
     def _opened(self, path: str, name: str, version: Version) -> tuple[Inputs, Tensor]:
-        with about(path):
-            if _version(path) != version:
-                raise Error("was changed while it was being read; run the command again once it is complete")
+        _require_version(path, version)
         tensor = (inputs := self._new_inputs()).tensor(path, name)
         if tensor.stream:
             tensor.stream.buffer()

@@ -120,7 +120,7 @@ class NpzReader(Reader):
         self._headers: dict[str, npy.Header] = {}
         self._is_sparse = is_sparse(self._infos)
         if self._infos and not any(info.filename.endswith(".npy") for info in self._infos.values()):
-            raise Error("is a zip archive without .npy members; if it is a PyTorch checkpoint, save it as safetensors")
+            raise Error("is a zip archive without .npy members")
 
     def names(self) -> list[str]:
         return [""] * self._is_sparse + list(self._fields)

@@ -14,7 +14,7 @@ from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error, Misfit
 from tensorcli.core.regions import Region, Shape, changed_at, checked_axis, checked_shape, overlap, replaced
 from tensorcli.core.sparse import Scattered
-from tensorcli.core.tensor import Tensor
+from tensorcli.core.tensor import Stacked, Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.ir import graph
 from tensorcli.ir.computed import Computed
@@ -29,6 +29,9 @@ from tensorcli.ops.arguments import as_integer
 from tensorcli.ops.elementwise import missing
 from tensorcli.ops.elementwise.casts import astype
 from tensorcli.ops.shaping import expand_dims
+
+# More stored tensors than this are stacked as they are, without a node and a schedule for each.
+MANY = 32
 
 
 def concatenate(arrays: Any, /, axis: Any = 0) -> Value:
@@ -59,12 +62,24 @@ def join_named(named: Sequence[tuple[str, Value]], axis: int, stack: bool) -> Va
         if replaced(value.shape, free, 0) != replaced(first.shape, free, 0):
             rule = "--stack needs one shape" if stack else f"they may differ only along axis {axis}"
             raise Misfit(f"{name} has shape {value.shape} and {first_name} has {first.shape}; {rule}")
+    if stack and len(named) > MANY and all(_is_plain_like(first, value) for _, value in named):
+        return shaping.moveaxis(typed(Source(Stacked([graph.tensor_of(value.node) for _, value in named]))), 0, axis)
     dtype = common_dtype(value for _, value in named)
     parts = [(name, astype(expand_dims(value, axis) if stack else value, dtype)) for name, value in named]
     if not any(part.missing for _, part in parts):
         return typed(joined([part.checked(f" of {name}") for name, part in parts], axis))
     together = joined([missing.with_gaps(part).checked(f" of {name}") for name, part in parts], axis)
     return missing.from_gaps(typed(together), typed(parts[0][1].node))
+
+
+def _is_plain_like(first: Value, value: Value) -> bool:
+    is_stored = isinstance(node := value.node, Source) and not node.holds_entries and not node.tensor.stream
+    return (
+        is_stored
+        and not value.missing
+        and not value.faults
+        and (value.shape, value.dtype) == (first.shape, first.dtype)
+    )
 
 
 def common_dtype(values: Iterable[Value]) -> DType:

@@ -33,7 +33,12 @@ def show(outcome: Outcome, quiet: bool) -> None:
             [row for it in shown for row in _rows(it)],
         )
         for name, measures in ((it["name"], _measures(it)) for it in shown if it.get("absolute")):
-            screen.print(text(f"{name}: " * (not is_lone) + f"relative L2 error {measures['rel. L2']}, cosine {measures['cosine']}"))
+            screen.print(
+                text(
+                    f"{name}: " * (not is_lone)
+                    + f"relative L2 error {measures['rel. L2']}, cosine {measures['cosine']}"
+                )
+            )
     else:
         columns = [Column("tensor", "cyan", key=True, elides=True), first]
         figures = ["rel. L2", "cosine", "max error", *["at", "A", "B"] * (screen.width >= ROOMY_WIDTH)]
