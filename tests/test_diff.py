@@ -102,7 +102,7 @@ def test_containers_are_compared_by_name(cli):
         *(f"{name} only in b.h5" for name in ("g/same", "h/same", "new")),
         "int64 against float64 in 1 tensor",
         "float64 against int64 in 1 tensor",
-        "not compared: title; info says why",
+        "not compared: title",
         "a.npz and b.h5 differ in 5 of 6 tensors",
     ]
 

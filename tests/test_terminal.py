@@ -122,3 +122,12 @@ def test_the_progress_bar_is_erased_before_the_report(screen, files, monkeypatch
     bar, _, report = screen(*args).rpartition("\x1b[2K")
     assert "%" in bar and "\x1b[?25h" in bar and "y.npy" in report and "%" not in report
     assert screen(*args, "-q") == ""
+
+
+def test_a_narrow_report_tells_layers_apart_and_counts_every_cast(screen):
+    names = [f"{part}.layer.{n}.attention.output.LayerNorm.bias" for part in ("encoder", "decoder") for n in range(4)]
+    np.savez("a.npz", **{name: np.ones(3, "f4") for name in names})
+    np.savez("b.npz", **{name: np.full(3, 2, "f2") for name in names})
+    lines = screen("diff", "a.npz", "b.npz", "--top", 6, NO_COLOR="1", TERM="dumb").splitlines()
+    assert len({line.split()[0] for line in lines[2:8]}) == 6 and all("…" in line for line in lines[2:8])
+    assert "float32 against float16 in 8 tensors" in lines[8]

@@ -6,7 +6,7 @@ import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -82,10 +82,13 @@ def fresh_seed(name: str, keywords: Mapping[str, Any]) -> dict[str, int]:
     return {"seed": int.from_bytes(os.urandom(6))} if is_needed else {}
 
 
+_signature = cache(inspect.signature)
+
+
 def bound(name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[Any, Any], Any]:
     """A function of the positional and the named arguments, if it takes those."""
     function = function_named(name)
-    signature, takes_keys = inspect.signature(function), function in REDUCTIONS.values()
+    signature, takes_keys = _signature(function), function in REDUCTIONS.values()
 
     def spelt(keywords: Mapping[str, Any]) -> dict[str, Any]:
         own = {}

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from copy import replace
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -24,6 +24,11 @@ def read_program(text: str) -> Program:
     if text.startswith("@"):
         with about(text[1:]), open(text[1:], encoding="utf-8-sig", errors="replace") as file:
             text = file.read(MOST_CHARACTERS + 1)
+    return _checked(text)
+
+
+@lru_cache(1)  # --each has the same one for every file
+def _checked(text: str) -> Program:
     program = Program(text)
     for node in (node for statement in program.statements for node in ast.walk(statement)):
         match node:

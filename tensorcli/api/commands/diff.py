@@ -1,7 +1,9 @@
 """`diff`."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
+from heapq import nlargest
 from math import inf, isnan
 
 from tensorcli.api.choosing import require_match
@@ -30,10 +32,10 @@ def diff(session: Session, a: str, b: str, rtol: float, atol: float, top: int | 
     equal = not errors and all(tensor["equal"] for tensor in tensors)
     report = {"command": "diff", "a": a, "b": b, "rtol": rtol, "atol": atol, "equal": equal, "tensors": tensors}
     report |= {"compared": len(tensors), "differing": sum(not tensor["equal"] for tensor in tensors)}
+    dtypes = Counter((it["a"]["dtype"], it["b"]["dtype"]) for it in tensors if it["a"] and it["b"])
+    report["casts"] = [{"a": old, "b": new, "tensors": count} for (old, new), count in dtypes.items() if old != new]
     if top is not None:
-        report["tensors"] = sorted((tensor for tensor in tensors if not tensor["equal"]), key=_badness, reverse=True)[
-            :top
-        ]
+        report["tensors"] = nlargest(top, (tensor for tensor in tensors if not tensor["equal"]), key=_badness)
     report |= {"skipped": [*comparison.skipped], "errors": errors}
     return Outcome("diff", report, 2 if errors else int(not equal), errors)
 
@@ -87,15 +89,7 @@ class _Comparison:
 
         def of_files(name: str) -> list[Report | Error]:
             if not all(name in side for side in sides):
-                return [
-                    {
-                        "name": name,
-                        "equal": False,
-                        "a": None,
-                        "b": None,
-                        "problem": f"only in {self._sides[name in sides[1]]}",
-                    }
-                ]
+                return [self._compared(name, None, None) | {"problem": f"only in {self._sides[name in sides[1]]}"}]
             paths = [side[name] for side in sides]
             found = [*self.of_addresses(paths[0], paths[1], is_whole=not name)]
             self._session.opened.clear()

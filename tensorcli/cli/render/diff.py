@@ -1,6 +1,5 @@
 """`diff`."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from tensorcli.api.settings import Outcome, Report
@@ -33,22 +32,17 @@ def show(outcome: Outcome, quiet: bool) -> None:
             [row for it in shown for row in _rows(it)],
         )
         for name, measures in ((it["name"], _measures(it)) for it in shown if it.get("absolute")):
-            screen.print(
-                text(
-                    f"{name}: " * (not is_lone)
-                    + f"relative L2 error {measures['rel. L2']}, cosine {measures['cosine']}"
-                )
-            )
+            line = f"relative L2 error {measures['rel. L2']}, cosine {measures['cosine']}"
+            screen.print(text(line if is_lone else f"{name}: {line}"))
     else:
         columns = [Column("tensor", "cyan", key=True, elides=True), first]
         figures = ["rel. L2", "cosine", "max error", *["at", "A", "B"] * (screen.width >= ROOMY_WIDTH)]
         print_table(screen, columns + [Column(it, right=True) for it in figures], [*map(_line, shown)])
-    changes = Counter((it["a"]["dtype"], it["b"]["dtype"]) for it in tensors if it["a"] and it["b"])
-    for (old, new), number in changes.items():
-        if old != new:
-            screen.print(text(f"{old} against {new}" + f" in {counted(number, 'tensor')}" * (not is_lone), "yellow"))
+    for cast in report["casts"]:
+        where = f" in {counted(cast['tensors'], 'tensor')}" * (not is_lone)
+        screen.print(text(f"{cast['a']} against {cast['b']}{where}", "yellow"))
     if skipped:
-        screen.print(text(f"not compared: {listing(skipped)}; info says why", "yellow"))
+        screen.print(text(f"not compared: {listing(skipped)}", "yellow"))
     if differing:
         verdict = f"differ beyond {tolerance}" if tolerance else "differ"
     else:

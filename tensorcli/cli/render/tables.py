@@ -1,5 +1,6 @@
 """Tables that fit the terminal without cutting a number short."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
@@ -20,7 +21,7 @@ class Column(NamedTuple):
     folds: bool = False  # may wrap
     splits: bool = False  # a table that is too wide is split before this column
     tree: bool = False  # its rows explain each other, so every part of a split table keeps them all
-    elides: bool = False  # a long name loses its middle, and keeps to its line
+    elides: bool = False  # a long name is shortened, and keeps to its line
 
 
 def count_text(count: int) -> Line:
@@ -95,12 +96,11 @@ def _lines(screen: Screen, widths: Mapping[Column, int], rows: Iterable[Sequence
 
 
 def _elided(entry: Line, width: int, mark: str) -> Line:
-    """The end of a name says more than its start."""
+    """Its long words are cut first, since any part may be what tells it from the next name. Then its middle goes."""
     name = plain(entry)
-    shorter = (
-        (Span(name[: kept // 4] + mark + name[kept // 4 - kept :], entry[-1].style),)
-        for kept in range(width - 1, 0, -1)
-    )
+    cut = [re.sub(rf"([^\W\d_]{{{kept}}})[^\W\d_]{{2,}}", rf"\1{mark}", name) for kept in range(10, 2, -1)]
+    cut += [cut[-1][: kept // 4] + mark + cut[-1][kept // 4 - kept :] for kept in range(width - 1, 0, -1)]
+    shorter = ((Span(it, entry[-1].style),) for it in cut)
     return next(line for line in shorter if cells(line) <= width)
 
 
