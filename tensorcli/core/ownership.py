@@ -3,7 +3,6 @@
 import os
 import re
 import zlib
-from functools import lru_cache
 
 from tensorcli.core import system
 
@@ -15,13 +14,9 @@ def _space() -> str:
     return f"{zlib.crc32(system.process_space().encode()):08x}"
 
 
-@lru_cache(1)
-def _owner(pid: int) -> str:
-    return f"{_space()}-{pid}-{system.process_start(pid)}"
-
-
 def temporary_name() -> str:
-    return f"{TEMPORARY_PREFIX}{_owner(os.getpid())}-{os.urandom(6).hex()}.tmp"
+    pid = os.getpid()
+    return f"{TEMPORARY_PREFIX}{_space()}-{pid}-{system.process_start(pid)}-{os.urandom(6).hex()}.tmp"
 
 
 def owner_runs(name: str) -> bool | None:
