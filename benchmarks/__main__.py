@@ -7,12 +7,13 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import algebra, models, report, suites, wide
+from benchmarks import algebra, models, names, report, suites, wide
 from benchmarks.harness import Bench
 
 SUITES = suites.SUITES | {
     "algebra": algebra.algebra,
     "models": models.models,
+    "names": names.names,
     "wide": wide.large,
     "medium": wide.medium,
 }

@@ -19,10 +19,12 @@ def arrays(path):
         from safetensors.numpy import load_file
 
         return [array for _, array in sorted(load_file(path).items())]
-    if path.suffix == ".h5":
+    if path.suffix in (".h5", ".h5ad", ".nc"):
         import h5py
 
         with h5py.File(path) as file:
+            if path.suffix != ".h5":
+                return [file[key][()] for key in ("sst", "X/indptr", "X/indices", "X/data") if key in file]
             return [np.asarray(file[key][()]) for key in sorted(file)]
     return [np.loadtxt(path, delimiter=",") if path.suffix == ".csv" else np.load(path, "r")]
 

@@ -20,10 +20,10 @@ from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error, Misfit, shape_text, size_text, suggestion
 from tensorcli.core.regions import Shape
 from tensorcli.expr import calls
-from tensorcli.expr.functions import ATTRIBUTES, FIELDS, FUNCTIONS, SYNONYMS
+from tensorcli.expr.functions import ATTRIBUTES, CALLED, FIELDS, FUNCTIONS, SYNONYMS
 from tensorcli.ir.jobs import Compute
 from tensorcli.ir.later import Eventually, Later, call, changed, contents
-from tensorcli.ir.value import Items, Value, as_result
+from tensorcli.ir.value import Items, Labels, Value, as_result, names_of
 from tensorcli.ops import shaping
 from tensorcli.ops.elementwise import missing
 
@@ -38,7 +38,11 @@ def lazily(function: Callable[..., Any], *operands: Any) -> Any:
 def _wrapped(result: Any, origins: tuple[Origin, ...]) -> Any:
     if isinstance(result, tuple):
         return tuple(_wrapped(item, origins) for item in result)
-    return Array(call(calls.with_few_faults, result), origins) if isinstance(result, Value | Later) else result
+    return Array(call(calls.with_few_faults, result), origins) if isinstance(result, Value | Labels | Later) else result
+
+
+def _as_known(thing: Any) -> Any:
+    return thing if isinstance(thing, Labels) else as_result(thing)
 
 
 def origins_of(things: Any) -> tuple[Origin, ...]:
@@ -92,6 +96,15 @@ def _unary(name: str) -> Callable[[Array], Array]:
     return function_called(name)
 
 
+class _Method(partial[Any]):
+    """`x.var` is both a method and the labels of AnnData's columns, as in `x.var.gene_ids`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not names_of(self.args[0]._known()):
+            raise AttributeError(name)
+        return getattr(self.args[0].labels(self.func.__name__), name)
+
+
 class Array:
     """A tensor that is computed only when it is saved, or asked for as a NumPy array or a number.
 
@@ -133,15 +146,18 @@ class Array:
 
     def _known(self) -> Value:
         if isinstance(value := self._value, Later):
-            self._value = value = self._settled(lambda session: session.settle(call(as_result, self._value)), {})
+            self._value = value = self._settled(lambda session: session.settle(call(_as_known, self._value)), {})
         return value
 
     # The values
 
     def compute(self, **options: Unpack[Running]) -> NDArray[Any]:
-        """The whole of it in memory, dense, with NaN in its missing cells."""
+        """The whole of it in memory, dense, with NaN in its missing cells. Text and times come as objects."""
 
         def arrays(value: Any) -> Eventually[list[Any]]:
+            if isinstance(value, Labels):
+                column = value.column
+                return [np.array(column.dates, object).reshape(value.shape) if column.is_time else column.values.copy()]
             node = missing.as_written(as_result(value)).checked()
             if (nbytes := node.size * node.dtype.itemsize) > machine.available_memory():
                 raise Misfit(f"the result takes {size_text(nbytes)}, which is more memory than there is; use tc.save")
@@ -214,13 +230,25 @@ class Array:
         real: Array
         imag: Array
 
-    def __getattr__(self, name: str) -> Callable[..., Array]:
-        """Any function is a method of its first argument."""
-        if name in ATTRIBUTES:
-            return lazily(calls.attribute_named(name), self)  # type: ignore[no-any-return]
-        if name not in FUNCTIONS and name not in SYNONYMS:
-            raise AttributeError(f"a tensor has no attribute {name}{suggestion(name, [*FUNCTIONS, *ATTRIBUTES])}")
-        return partial(function_called(name), self)
+    def __getattr__(self, name: str) -> Any:
+        """Any function is a method of its first argument. Other names are those of labels."""
+        if name in FUNCTIONS.keys() - CALLED or name in SYNONYMS:
+            return _Method(function_called(name), self)
+        if name in CALLED or (not name.startswith("_") and names_of(self._known())):
+            try:
+                return self.labels(name)
+            except Error as error:
+                raise (error if name in CALLED else AttributeError(str(error))) from None
+        raise AttributeError(f"a tensor has no attribute {name}{suggestion(name, [*FUNCTIONS, *CALLED, *ATTRIBUTES])}")
+
+    def labels(self, name: str) -> Array:
+        """As `x.name`, for a name that a method has too."""
+        result: Array = lazily(partial(calls.attribute, name), self)
+        return result
+
+    @property
+    def axes(self) -> tuple[str | None, ...]:
+        return names.axes if (names := names_of(self._known())) else (None,) * self.ndim
 
     __add__, __radd__ = _operator(ast.Add), _operator(ast.Add, reflected=True)
     __sub__, __rsub__ = _operator(ast.Sub), _operator(ast.Sub, reflected=True)
@@ -240,7 +268,8 @@ class Array:
     __neg__, __pos__, __abs__, __invert__ = _unary("negative"), _unary("positive"), _unary("abs"), _unary("invert")
 
     def __round__(self, decimals: int = 0) -> Array:
-        return self.round(decimals)
+        result: Array = self.round(decimals)
+        return result
 
     def __divmod__(self, other: Any) -> tuple[Array, Array]:
         return self // other, self % other

@@ -9,13 +9,13 @@ from typing import Literal, NamedTuple
 from tensorcli.api.choosing import matched, renamed, require_match
 from tensorcli.api.members import key_of, members_at
 from tensorcli.api.reports import Opened
-from tensorcli.api.session import Session
+from tensorcli.api.session import Session, value_of
 from tensorcli.core.dtypes import kind
 from tensorcli.core.errors import Error, Located, UnknownName, UsageError, about, listing, stems_from, suggestion
 from tensorcli.formats import registry
 from tensorcli.formats.address import split_label
 from tensorcli.formats.destinations import Collection, Output
-from tensorcli.ir.value import Value, from_tensor
+from tensorcli.ir.value import Value
 
 type Others = Literal["merge", "replace"] | None
 
@@ -54,7 +54,7 @@ class Container:
         self._reader, self._names = inputs.reader(listed[0].path), {it.name for it in listed}
         self._start = group if inputs.is_container(address) else f"{listed[0].name}/"  # how the names in it begin
         found = [inputs.member(it.path, it.name) for it in listed if not it.may_be_passed_over]
-        values = [from_tensor(it.tensor) for it in found]
+        values = [*map(value_of, found)]
         session.opened += [
             Opened(self._reader.label(it.name), None, it, value) for it, value in zip(found, values, strict=True)
         ]
@@ -71,7 +71,7 @@ class Container:
                 matched(settings.apply, it.name, group)
                 if settings.apply
                 else ()
-                if can_take(value, self._floats)
+                if can_take(value, self._floats) and not (value.names and self._reader.is_incidental(it.name))
                 else None,
             )
             for it, value in zip(found, values, strict=True)
@@ -96,7 +96,7 @@ class Container:
                 or (needs_sparse and target.format == "npz" and len(self.members) > 1)
                 or needs_sparse > writer.holds_sparse
             ):
-                kinds = ".h5" if needs_sparse else ".h5, .npz or .safetensors"
+                kinds = ".h5" if needs_sparse else ".h5, .nc, .npz or .safetensors"
                 raise Located(f"{target}: --all needs a container to write to: {kinds}")
         for member, name in self._named():
             with naming(member):
@@ -124,7 +124,7 @@ class Container:
     def _add(self, member: Member, result: Value | None, role: str, target: Output, collection: Collection) -> None:
         session, value = self._session, result or member.value
         faults = (it._replace(context=it.context and f" of {member.address}{it.context}") for it in value.faults)
-        value = replace(value, faults=tuple(faults))
+        value = replace(value, faults=tuple(faults), names=value.names)
         output = session.outputs[f"{role} {member.name}"] = target.with_format(str(target.format))
         session.results.add_output(output, collection)
         keeps_dtype = (
@@ -192,7 +192,7 @@ class Companion:
             hint = suggestion(member.key, self._namesakes) or "; leave it out with --skip, or copy it with --apply"
             raise Located(f"{self._address}: lacks {member.key}{hint}")
         found = self._session.inputs.member(self._path, name)
-        self._session.opened.append(Opened(found.reader.label(name), None, found, value := from_tensor(found.tensor)))
+        self._session.opened.append(Opened(found.reader.label(name), None, found, value := value_of(found)))
         return value
 
 

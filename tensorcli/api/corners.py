@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from math import prod
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,12 +14,11 @@ from tensorcli.ir import graph
 from tensorcli.ir.graph import Node
 from tensorcli.ir.jobs import Compute
 
+if TYPE_CHECKING:
+    from tensorcli.core.names import Names
+
 MOST_ROWS = 20
-
-
 MOST_PAGES = 4
-
-
 ROWS_TO_A_PAGE = 6
 
 
@@ -29,7 +29,7 @@ def _ends(length: int, most: int) -> list[range]:
 class Corners(Sink):
     """The corners are either caught from blocks as they pass, or read alone. Axes before the last two make pages."""
 
-    def __init__(self, shape: Shape, dtype: DType, width: int) -> None:
+    def __init__(self, shape: Shape, dtype: DType, width: int, names: Names | None = None) -> None:
         self.shape = shape
         pages = [page for ends in _ends(prod(shape[:-2]), MOST_PAGES) for page in ends] if prod(shape) else []
         self.page_numbers = {page: tuple(map(int, np.unravel_index(page, shape[:-2]))) for page in pages}
@@ -38,6 +38,13 @@ class Corners(Sink):
         corners: list[Region] = [tuple(range(at, at + 1) for at in page) for page in self.page_numbers.values()]
         for ends in self.ends:
             corners = [(*corner, end) for corner in corners for end in ends]
+        # The labels that are shown, by axis and position.
+        self.labels: list[dict[int, str]] = [{} for _ in shape]
+        for axis in range(len(shape)):
+            if names and (column := names.labels(axis)):
+                places = sorted({at for corner in corners for at in corner[axis]})
+                self.labels[axis] = dict(zip(places, column.texts(places), strict=True))
+        self.axes = names.axes if names else (None,) * len(shape)
         self._corners = {corner: np.zeros(shape_of(corner), dtype) for corner in corners}
 
     def write(self, region: Region, block: Array) -> None:

@@ -15,12 +15,12 @@ from tensorcli.core.tensor import InMemory
 from tensorcli.ir import graph
 from tensorcli.ir.graph import Node, Source
 from tensorcli.ir.later import Later
-from tensorcli.ir.value import Value, describe, typed
+from tensorcli.ir.value import Labels, Value, describe, typed
 
 
 def as_operand(thing: Any) -> Any:
     match thing:
-        case Value() | Later() | np.dtype() | str() | None | EllipsisType():
+        case Value() | Labels() | Later() | np.dtype() | str() | None | EllipsisType():
             return thing
         case np.generic() | np.ndarray():
             return from_array(thing)

@@ -26,6 +26,7 @@ class Reading(Running, total=False):
     blank_rows: Literal["skip", "missing"] | None
     layout: str
     offset: int
+    ignore_labels: bool
 
 
 class Writing(Running, total=False):
@@ -34,6 +35,7 @@ class Writing(Running, total=False):
     compress: bool
     force: bool
     in_place: bool
+    labels: bool
     shard_size: int | str
 
 
@@ -66,7 +68,9 @@ def _checked(name: str, value: Any) -> Any:
             return value
         case "scheduler" | "layout" if isinstance(value, str):
             return value
-        case "raw" | "header" | "compress" | "force" | "in_place" if isinstance(value, bool | np.bool_):
+        case "raw" | "header" | "compress" | "force" | "in_place" | "labels" | "ignore_labels" if isinstance(
+            value, bool | np.bool_
+        ):
             return bool(value)
         case _ if value in CHOICES.get(name, ()):
             return value

@@ -1,7 +1,5 @@
 """The files behind lazy arrays, and the running of one job of the Python library on them."""
 
-import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from weakref import finalize
@@ -9,6 +7,7 @@ from weakref import finalize
 from tensorcli.api.session import Session, engine_for, open_input
 from tensorcli.api.settings import MAIN, Onlooker, Outcome, Request, Settings
 from tensorcli.core.errors import Error, describe_failure
+from tensorcli.core.notices import as_python_warning
 from tensorcli.core.passes import numpy_settings
 from tensorcli.formats.inputs import Inputs
 from tensorcli.ir.graph import Source, args_as_written, walk
@@ -43,7 +42,7 @@ def as_library() -> Iterator[None]:
 
 def warn_of(messages: Iterable[str]) -> None:
     for message in messages:
-        warnings.warn(message, skip_file_prefixes=(os.path.dirname(os.path.dirname(__file__)) + os.sep,))
+        as_python_warning(message)
 
 
 def perform(

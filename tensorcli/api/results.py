@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from copy import replace
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -34,6 +34,9 @@ from tensorcli.kernels.elementwise import ElementError
 from tensorcli.ops.elementwise import missing
 from tensorcli.ops.tally import Count, Tally
 
+if TYPE_CHECKING:
+    from tensorcli.core.names import Names
+
 
 def parse_outputs(addresses: Mapping[str, str], settings: Settings, default: str | None = None) -> dict[str, Output]:
     """`--to` is for the outputs whose suffix names no format, or else for the first. `default` is for streams."""
@@ -42,11 +45,14 @@ def parse_outputs(addresses: Mapping[str, str], settings: Settings, default: str
     unspoken *= settings.printed is None  # --to is then for the table
     for role, output in outputs.items():
         format = settings.to if settings.to and role in unspoken else output.format
+        format = format or ("csv" if settings.labels and output.is_stream else None)
         if not format and (not output.is_stream or output.name):
             raise Located(f"{output}: the suffix names no format; use one of {' '.join(registry.SUFFIXES)}, or --to")
         outputs[role] = output._replace(format=format or default)
     if settings.compress and not any(registry.writer_for(it.format or "npz").compresses for it in outputs.values()):
         raise Error("--compress is for HDF5 and .npz outputs, and there is none")
+    if settings.labels and not any(output.format in ("csv", "tsv") for output in outputs.values()):
+        raise Error("--labels is for CSV and TSV outputs, and there is none; .nc, .h5 and .h5ad keep labels anyway")
     if settings.shard_size and not any(output.format == "sharded" for output in outputs.values()):
         raise Error(f"--shard-size is for an output such as FOLDER/model{registry.INDEX}, and there is none")
     return outputs
@@ -118,7 +124,7 @@ class Results:
 
     def add(self, role: str, output: Output, value: Value, may_stay_sparse: bool, beside: Sequence[Value] = ()) -> None:
         """`beside` are the values that will be added later."""
-        pending = value, beside, self._goals
+        pending, names = (value, beside, self._goals), value.names
         csr = self._packed(value, output, pending) if may_stay_sparse else None
         format = self._format(output, value.shape, bool(csr))
         if output.is_standard_output and format in (None, *registry.TEXT_FORMATS):
@@ -133,16 +139,17 @@ class Results:
             if csr:
                 address = output.path if format == "npz" else address  # it is the whole file
                 dtype, nbytes = self._add_sparse(output if format else None, csr, tally, address)
+                self._label(output, names)
                 stored = int(csr.pointers(range(prod(csr.shape[:-1]), prod(csr.shape[:-1])))[0])
                 self._written.append(Written(role, address, value.shape, dtype, tally, None, stored, nbytes))
                 return
             sinks: list[Sink] = []
             if format:
-                if dtypes.is_ml(dtype) and not registry.writer_for(format).holds_ml_dtypes:
-                    dtype = dtypes.FLOAT32
+                dtype = registry.writer_for(format).stored_type(dtype)
                 sinks.append(self._dense(output, format, value.shape, dtype))
+                self._label(output, names, sinks[0])
             elif not self._reporting:
-                sinks.append(self._preview(value.shape, dtype))
+                sinks.append(self._preview(value.shape, dtype, names))
         self._goals.append((Goal(graph.cast(node, dtype), (*sinks, *filter(None, [scalar])), _label(address)), tally))
         count = mask and Count()
         if mask and count:
@@ -152,6 +159,17 @@ class Results:
         self._written.append(
             Written(role, address, value.shape, dtype, tally, scalar, None, node.size * dtype.itemsize, count or None)
         )
+
+    def _label(self, output: Output, names: Names | None, sink: Sink | None = None) -> None:
+        if self._settings.explain or not output.format:
+            return
+        if self._settings.labels and output.format in ("csv", "tsv"):
+            from tensorcli.formats.text.writer import TextSink
+
+            assert isinstance(sink, TextSink)
+            sink.add_labels(names)
+        elif names and registry.writer_for(output.format).default_name:
+            self._outputs[output].writer(output.format).label(output.name, names)
 
     def _whole_if_there(self, value: Value, pending: Any) -> Value:
         """Text has no dtype, so a lone integer that could have been missing, and is not, prints as an integer."""
@@ -230,8 +248,8 @@ class Results:
                 raise Error(f"{output.format} is not for a terminal; add -o FILE, or redirect the output")
         return output.format or ("npz" if is_sparse else "npy" if shape or not output.is_standard_output else "csv")
 
-    def _preview(self, shape: Shape, dtype: DType) -> Corners:
-        self.previews.append(Corners(shape, dtype, self._onlooker.width()))
+    def _preview(self, shape: Shape, dtype: DType, names: Names | None = None) -> Corners:
+        self.previews.append(Corners(shape, dtype, self._onlooker.width(), names))
         return self.previews[-1]
 
     def _add_sparse(self, output: Output | None, csr: Csr, tally: Tally, address: str) -> tuple[DType, int]:

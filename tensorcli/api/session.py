@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tensorcli.api.reports import Opened, Written, bytes_read, summary
 from tensorcli.api.results import Results, parse_outputs
 from tensorcli.api.settings import MAIN, Onlooker, Outcome, Request, Settings
-from tensorcli.core import dtypes
+from tensorcli.core import dtypes, notices
 from tensorcli.core.errors import Error, UsageError, about
 from tensorcli.core.sparse import Scattered
 from tensorcli.execute.computation import Computation, Unexplained
@@ -36,12 +36,25 @@ def engine_for(settings: Settings, onlooker: Onlooker, may_start_processes: bool
     return Engine(*means, may_start_processes, onlooker.watching)
 
 
+def value_of(found: Input) -> Value:
+    return from_tensor(found.tensor).named(found.names)
+
+
+def _sliced(value: Value, items: tuple[Any, ...]) -> Value:
+    if not value.names:
+        return shaping.sliced(value, items)
+    from tensorcli.ops.names.selecting import indexed
+
+    result: Value = indexed(value, items)
+    return result
+
+
 def open_input(open: Callable[[str], Input], address: str, label: str | None = None) -> Opened:
     found = open(address)
-    value = from_tensor(found.tensor)
+    value = value_of(found)
     if found.items is not None:
         with about(address):
-            value = shaping.sliced(value, found.items)
+            value = _sliced(value, found.items)
     return Opened(address, label, found, value)
 
 
@@ -69,7 +82,7 @@ class Session:
         self._typed_outputs = request.outputs or ({MAIN: "-"} if settings.printed is None else {})
         self.outputs: dict[str, Output] = {}
         self._written: list[Written] = []
-        self._warnings: list[str] = []
+        self._warnings: dict[str, None] = {}  # an ordered set
         self._subject = ""
 
     def perform(self, body: Callable[[Session], Outcome | None]) -> Outcome:
@@ -77,6 +90,7 @@ class Session:
         outcome = None
         with closing(self.inputs), closing(self.results), self._cleanup as cleanup:
             cleanup.callback(self.onlooker.pause)
+            cleanup.enter_context(notices.listener.set(self.warn))
             with suppress(Unexplained):
                 outcome = body(self)
             if self.settings.explain:
@@ -160,6 +174,14 @@ class Session:
         self._subject = self.opened[-1].address
         return value
 
+    def axis(self, value: Value, axis: int | str | None) -> Any:
+        """That of `--axis`, as a number."""
+        if not isinstance(axis, str):
+            return axis
+        from tensorcli.ops.names.pairing import axis_of
+
+        return axis_of(value.names, axis)
+
     def about_subject(self) -> AbstractContextManager[None]:
         return about(self._subject)
 
@@ -213,7 +235,7 @@ class Session:
 
     def as_asked(self, value: Value) -> Value:
         """The main result in the dtype of `--dtype`."""
-        return as_asked(value, self.dtype)
+        return as_asked(value, self.dtype).named(value.names)
 
     def write(
         self, results: Mapping[str, Value], watched: Mapping[str, Value] | None = None, sparse: Collection[str] = ()
@@ -228,17 +250,37 @@ class Session:
         """`beside` are the other values that are yet to be computed."""
         output = self.outputs[role]
         is_cast = self.dtype and (role == MAIN or value.dtype == self.dtype)
-        value = self.as_asked(value) if is_cast else self._like_replaced(value, output)
-        self.results.add(role, output, value, may_stay_sparse, beside)
+        value = self.as_asked(value) if is_cast else self._like_replaced(value, output).named(value.names)
+        if value.names:
+            self._add_named(role, value, may_stay_sparse, beside)
+        else:
+            self.results.add(role, output, value, may_stay_sparse, beside)
         for opened in self.opened if not output.is_stream and not self.settings.explain else ():
             self._warn_of_surprises(opened, output, self._typed_outputs[role])
+
+    def _add_named(self, role: str, value: Value, may_stay_sparse: bool, beside: Sequence[Value]) -> None:
+        from tensorcli.api import naming
+
+        output = self.outputs[role]
+        if output.format == "h5ad" and output.name.startswith(("/X", "/layers/")):
+            value = naming.with_cells_as_rows(value)
+        names = value.names
+        assert names
+        if output.format == "netcdf" and self._typed_outputs[role] == output.path:
+            self.outputs[role] = output = output._replace(name=naming.variable_name(names))
+        for _, path, name, *_, old in (it.input for it in self.opened if output.format != "netcdf"):
+            if old and output.replaces(path, name) and (old.axes, old.coordinates) == (names.axes, names.coordinates):
+                value = value.named(None)  # what it replaces has them already
+        self.results.add(role, output, value, may_stay_sparse, beside)
+        for own, annotation in naming.annotations(names, output) if output.format == "h5ad" else ():
+            if own not in self.outputs.values():
+                self.results.add_output(own)
+                self.results.add("annotation", own, annotation, True, beside)
 
     def _warn_of_surprises(self, opened: Opened, output: Output, typed: str) -> None:
         name = opened.input.name
         if opened.address == typed and name and name != output.name:
             self.warn(f"added {output}, and left {name} as it was; to replace it, write to {typed}:{name}")
-        elif output.format == "h5ad" and opened.input.path.endswith(".h5ad") and not os.path.exists(output.path):
-            self.warn(f"{output.path} has only the matrix, without the names and annotations of {opened.input.path}")
 
     def run(self, watched: Mapping[str, Value]) -> dict[str, Tally]:
         self._written, tallies = self.results.run(watched, self._is_summarised())
@@ -254,7 +296,7 @@ class Session:
         return value
 
     def warn(self, message: str) -> None:
-        self._warnings.append(message)
+        self._warnings[message] = None
 
     def _all_warnings(self) -> tuple[str, ...]:
         return (

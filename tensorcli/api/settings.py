@@ -40,6 +40,8 @@ class Settings(NamedTuple):
     skip_existing: bool = False
     layout: str | None = None
     offset: int = 0
+    ignore_labels: bool = False
+    labels: bool = False
     shard_size: int | None = None
     # For the commands that go through a container.
     everything: bool = False
@@ -55,7 +57,7 @@ class Settings(NamedTuple):
     def reading(self) -> ReadOptions:
         from tensorcli.formats.base import ReadOptions
 
-        return ReadOptions(self.raw, self.header, self.blank_rows, self.layout, self.offset)
+        return ReadOptions(self.raw, self.header, self.blank_rows, self.layout, self.offset, self.ignore_labels)
 
 
 class Request(NamedTuple):

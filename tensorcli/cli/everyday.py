@@ -3,7 +3,7 @@
 import click
 
 from tensorcli.cli.command import Command
-from tensorcli.cli.options import CHOOSING, CONTAINERS, flag, inputs, main_output, number, subject
+from tensorcli.cli.options import CHOOSING, CONTAINERS, axis, flag, inputs, main_output, number, subject
 
 TOLERANCE = click.FloatRange(0, 1e300)
 
@@ -108,7 +108,7 @@ concat = Command(
       tensorcli concat runs/*.h5 --stack -o history.npy
     """,
     inputs(required=True),
-    number("--axis", type=int, default=0, help="The axis to join along. [default: 0]"),
+    axis("The axis to join along. [default: 0]", default=0),
     flag("--stack", help="Join along a new axis, at that place."),
     main_output(),
 )

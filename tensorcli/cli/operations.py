@@ -3,7 +3,7 @@
 import click
 
 from tensorcli.cli.command import Command
-from tensorcli.cli.options import CONTAINERS, PRINT, Lengths, flag, inputs, main_output, number, output, subject
+from tensorcli.cli.options import CONTAINERS, PRINT, Lengths, axis, flag, inputs, main_output, number, output, subject
 
 sort = Command(
     "sort",
@@ -13,7 +13,7 @@ sort = Command(
       tensorcli sort logits.npy --top 5 -o best.npy --indices which.npy
     """,
     *subject(),
-    number("--axis", type=int, help="The axis to sort along. [default: the last]"),
+    axis("The axis to sort along. [default: the last]"),
     flag("--flat", help="Sort all elements as one lane."),
     flag("--descending", help="Largest first."),
     number("--top", metavar="K", help="Keep each lane's K largest, largest first."),
@@ -33,7 +33,7 @@ unsort = Command(
     """,
     inputs("INPUT", required=True),
     click.Option(["--indices"], metavar="IN", required=True, help="The indices that sort gave."),
-    number("--axis", type=int, default=-1, help="The axis that was sorted. [default: the last]"),
+    axis("The axis that was sorted. [default: the last]", default=-1),
     number("--size", help="Each lane's length before --top or --bottom; the rest is zero."),
     main_output(),
 )
@@ -48,7 +48,7 @@ def _extremum_command(name: str, extreme: str) -> Command:
       tensorcli {name} logits.npy --axis -1 -o predictions.npy
     """,
         *subject(),
-        number("--axis", type=int, help="The axis to search along. [default: all, giving the flat index]"),
+        axis("The axis to search along. [default: all, giving the flat index]"),
         number("--input-dims", type=click.IntRange(1, 64), help="One sample has N axes, and --axis counts within it."),
         flag("--keepdims", help="Keep the searched axis, at length 1."),
         flag("--skip-nan", help="Ignore NaN, which otherwise wins; a lane of nothing else gives -1."),

@@ -29,6 +29,14 @@ class Lengths(click.ParamType):  # type: ignore[type-arg]
         return tuple(map(int, lengths))
 
 
+class Axis(click.ParamType):  # type: ignore[type-arg]
+    name = "axis"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int | str:
+        """A number, or else a name."""
+        return int(value) if re.fullmatch(r"[-+]?[0-9]{1,30}", str(value).strip()) else str(value)
+
+
 class OutputOption(click.Option):
     """Names an output. The session takes all of these, by their parameter names."""
 
@@ -46,6 +54,10 @@ def flag(*flags: str, help: str) -> click.Option:
 
 def number(*flags: str, help: str, metavar: str = "N", type: Any = COUNT, default: float | None = None) -> click.Option:
     return click.Option(flags, type=type, metavar=metavar, default=default, help=help)
+
+
+def axis(help: str, default: int | None = None) -> click.Option:
+    return number("--axis", help=help, metavar="AXIS", type=Axis(), default=default)
 
 
 def inputs(metavar: str = "INPUT...", required: bool = False) -> click.Argument:
@@ -82,6 +94,7 @@ CONTAINERS = [
 WRITING = [
     click.Option(["--to"], type=click.Choice(OUTPUT_FORMATS), metavar="FORMAT", help=f"{', '.join(OUTPUT_FORMATS)}."),
     click.Option(["--dtype"], metavar="DTYPE", help="Cast the main result; a value that would be lost is an error."),
+    flag("--labels", help="Give CSV and TSV a header and a column of labels; where and argmax then print labels."),
     flag("--compress", help="Deflate HDF5 and .npz outputs."),
     click.Option(["--shard-size"], type=Size(), help="Of the shards of a .safetensors.index.json. [default: 5G]"),
     flag("-f", "--force", help="Replace an existing file, dataset or member."),
@@ -97,6 +110,7 @@ READING = [
     click.Option(["--as", "layout"], metavar="DTYPE[:SHAPE]", help="Read raw values, as in uint16 or '>u2:-1,64,80'."),
     number("--offset", default=0, help="With --as, skip so many bytes first."),
     flag("--raw", help="Read values as stored: no scale or offset, and no cell is missing."),
+    flag("--ignore-labels", help="Pair inputs by position, whatever their axes are called and labelled."),
     click.Option(["--header/--no-header"], default=None, help="Whether a text table has a header row."),
     click.Option(
         ["--blank-rows"],

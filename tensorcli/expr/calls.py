@@ -12,11 +12,21 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tensorcli.core.errors import Error, suggestion
-from tensorcli.expr.functions import ATTRIBUTES, FUNCTIONS, MODULES, RANDOM, REDUCTIONS, SYNONYMS, Function
+from tensorcli.expr.functions import (
+    ATTRIBUTES,
+    CALLED,
+    ELEMENT_WISE,
+    FUNCTIONS,
+    MODULES,
+    RANDOM,
+    REDUCTIONS,
+    SYNONYMS,
+    Function,
+)
 from tensorcli.expr.syntax import UnknownFunction
 from tensorcli.ir.jobs import Compute
 from tensorcli.ir.later import Later, changed, contents
-from tensorcli.ir.value import Items, Number, Value, as_result, as_value
+from tensorcli.ir.value import Items, Number, Value, as_result, as_value, names_of
 from tensorcli.ops import shaping
 from tensorcli.ops.arguments import MOST_LISTED, NotYetKnown, as_integer
 from tensorcli.ops.elementwise import missing
@@ -97,14 +107,23 @@ def bound(name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callab
             own[key if key in signature.parameters else next(spellings, key)] = value
         return {key: value for key, value in own.items() if key != "by" or not takes_keys}
 
-    def called(args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        if takes_keys and args:
-            args = [_stacked(args[0]), *args[1:]]
+    def plainly(args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         if not takes_keys or keywords.get("by") is None:
             return function(*args, **spelt(keywords))
         from tensorcli.ops.groups import by_keys
 
         return by_keys(function, signature.bind(*args, **spelt(keywords)).arguments, keywords["by"])
+
+    def called(args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        if takes_keys and args:
+            args = [_stacked(args[0]), *args[1:]]
+        if function is FUNCTIONS["sel"] or not _has_names([args, keywords]):
+            return plainly(args, keywords)
+        from tensorcli.ops.names import rules
+
+        own = SYNONYMS.get(last := name.rpartition(".")[2], last)
+        kind = "reduction" if takes_keys else "element-wise" * (own in ELEMENT_WISE)
+        return rules.apply(own, plainly, signature.bind(*args, **spelt(keywords)), keywords.get("by"), kind)
 
     try:
         signature.bind(*args, **spelt(keywords))
@@ -112,6 +131,14 @@ def bound(name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callab
         parameters = [own + "=" * (it.default is not it.empty) for own, it in signature.parameters.items()]
         raise Error(f"{name}({', '.join(parameters + ['by='] * takes_keys)}): {error}") from None
     return called
+
+
+def _has_names(operands: Any) -> bool:
+    return any(map(names_of, contents(operands)))
+
+
+def run(name: str, *operands: Any) -> Any:
+    return bound(name, operands, {})(operands, {}) if _has_names(operands) else FUNCTIONS[name](*operands)
 
 
 def operate(op: type[ast.AST], *operands: Any) -> Any:
@@ -130,7 +157,7 @@ def operate(op: type[ast.AST], *operands: Any) -> Any:
             # What Python refuses, such as 1 / 0, gets the same answer or error as on a tensor.
             with suppress(ArithmeticError, TypeError, ValueError):
                 return on_numbers(*operands)
-    return FUNCTIONS[name](*operands)
+    return run(name, *operands)
 
 
 def with_known_numbers(function: Callable[..., Any], *operands: Any) -> Any:
@@ -153,7 +180,7 @@ def with_known_numbers(function: Callable[..., Any], *operands: Any) -> Any:
 
 def _stacked(thing: Any) -> Any:
     """A list of tensors, as in `mean([a, b], axis=0)`, as one."""
-    return FUNCTIONS["array"](thing) if isinstance(thing, Items) else thing
+    return run("array", thing) if isinstance(thing, Items) else thing
 
 
 def refuse_several(count: int) -> NoReturn:
@@ -163,7 +190,7 @@ def refuse_several(count: int) -> NoReturn:
 def as_one_tensor(thing: Any) -> Value:
     if type(thing) is tuple and any(isinstance(item, Value) and item.shape for item in thing):
         refuse_several(len(thing))
-    return as_result(FUNCTIONS["array"](thing) if isinstance(thing, tuple) else thing)
+    return as_result(run("array", thing) if isinstance(thing, tuple) else thing)
 
 
 def _items(index: Any) -> tuple[Any, ...]:
@@ -175,6 +202,10 @@ def indexed(subject: Any, index: Any) -> Any:
         with suppress(IndexError, TypeError, ValueError):
             return subject[index if isinstance(index, slice) else as_integer(index, "an index")]
         raise Error(f"this index does not fit a list of {len(subject)}")
+    if not isinstance(subject, tuple) and _has_names([subject, index]):
+        from tensorcli.ops.names import selecting
+
+        return selecting.indexed(subject, _items(index))
     if any(map(shaping.is_tensor_index, items := _items(index))):
         from tensorcli.ops import indexing
 
@@ -186,17 +217,30 @@ def assigned(op: type[ast.AST] | None, subject: Any, index: Any, new: Any) -> An
     """The subject after `subject[index] = new` or, with an operator, after `subject[index] += new` or its like."""
     from tensorcli.ops import assignment
 
-    if op:
-        return assignment.updated(as_result(subject), _items(index), partial(operate, op), new)
-    return assignment.assigned(as_result(subject), _items(index), new)
+    def assign(value: Value, items: tuple[Any, ...], new: Any) -> Any:
+        if op:
+            return assignment.updated(value, items, partial(operate, op), new)
+        return assignment.assigned(value, items, new)
+
+    if _has_names([subject, index, new]):
+        from tensorcli.ops.names import selecting
+
+        return selecting.assigned(assign, subject, _items(index), new)
+    return assign(as_result(subject), _items(index), new)
 
 
-def attribute_named(name: str) -> Callable[[Any], Any]:
-    if name not in ATTRIBUTES:
-        hint = f"; call it, as {name}()" if name in FUNCTIONS else suggestion(name, ATTRIBUTES)
-        raise Error(f"a tensor has no attribute {name}{hint}")
-    return lambda subject: ATTRIBUTES[name](as_result(subject))
+def attribute(name: str, subject: Any) -> Any:
+    if name in CALLED:
+        return run(CALLED[name], subject)
+    if name in ATTRIBUTES:
+        return ATTRIBUTES[name](as_result(subject))
+    if names_of(subject):
+        from tensorcli.ops.names import labels
+
+        return labels.attribute(subject, name)
+    hint = f"; call it, as {name}()" if name in FUNCTIONS else suggestion(name, [*ATTRIBUTES, *CALLED])
+    raise Error(f"a tensor has no attribute {name}{hint or ', and this one has no labels'}")
 
 
 def with_few_faults(value: Any) -> Any:
-    return value.settled() if isinstance(value, Value) and len(value.faults) > MOST_FAULTS else value
+    return value.settled().named(value.names) if isinstance(value, Value) and len(value.faults) > MOST_FAULTS else value

@@ -191,6 +191,8 @@ FUNCTIONS: dict[str, Function] = {
     "eigh": partial(imported("linalg.eigen"), True),
     "eigvalsh": partial(imported("linalg.eigen"), False),
     # Indexing, sets and bins
+    "sel": imported("names.selecting.sel"),
+    "slice": lambda *limits: slice(*(limits or [None])[:3]),
     "argwhere": imported("where.argwhere"),
     **from_file("indexing", "take compress item nonzero flatnonzero unravel_index ravel_multi_index ix_"),
     **from_file("sets", "unique isin"),
@@ -293,12 +295,10 @@ SYNONYMS = {
 CONSTANTS = {"pi": np.pi, "e": np.e, "inf": np.inf, "nan": np.nan, "newaxis": None}
 
 ATTRIBUTES: dict[str, Callable[[Value], Any]] = {
-    "T": shaping.transpose,
-    "mT": shaping.matrix_transpose,
     "shape": lambda value: value.shape,
     "size": lambda value: value.node.size,
     "ndim": lambda value: len(value.shape),
     "dtype": lambda value: value.dtype,
-    "real": FUNCTIONS["real"],
-    "imag": FUNCTIONS["imag"],
 }
+# The attributes that stand for a call.
+CALLED = {"T": "transpose", "mT": "matrix_transpose", "real": "real", "imag": "imag"}

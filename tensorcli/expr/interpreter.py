@@ -174,7 +174,7 @@ class Interpreter:
             case ast.BoolOp(op, (first, *rest)):
                 return reduce(partial(self._operate, node, op), self._conditional(first, rest))
             case ast.IfExp(test, chosen, other):
-                return self._apply(node, FUNCTIONS["where"], *self._conditional(test, [chosen, other]))
+                return self._apply(node, calls.run, "where", *self._conditional(test, [chosen, other]))
             case ast.Compare():
                 return self._compare(node)
             case ast.Subscript(subject, index):
@@ -190,7 +190,7 @@ class Interpreter:
                 return self._apply(node, calls.indexed, self._evaluate(subject), FIELDS[called].index(name))
             case ast.Attribute(subject, name):
                 value = self._evaluate(subject)
-                return self._apply(node, calls.attribute_named(name), value)
+                return self._apply(node, calls.attribute, name, value)
             case ast.Call():
                 return self._call(node)
         raise Error("this is Python, but not part of the expression language")
@@ -234,7 +234,7 @@ class Interpreter:
                 self._apply(side, _refuse_missing_brackets, *operands, place > 0, place < len(node.ops))
         values = [self._evaluate(side) for side in sides]
         links = [self._operate(node, op, *pair) for op, pair in zip(node.ops, pairwise(values), strict=True)]
-        return reduce(partial(self._apply, node, FUNCTIONS["logical_and"]), links)
+        return reduce(partial(self._apply, node, calls.run, "logical_and"), links)
 
     def _call(self, node: ast.Call) -> Any:
         match node.func:
@@ -272,7 +272,7 @@ def _with_context(program: Program, contexts: dict[Node, str], node: ast.expr, i
         fault._replace(context=fault.context or contexts.setdefault(fault.mask, here), in_branch=in_branch)
         for fault in value.faults
     )
-    value = replace(value, faults=tuple(faults))
+    value = replace(value, faults=tuple(faults), names=value.names)
     return value if in_branch else calls.with_few_faults(value)
 
 

@@ -4,14 +4,19 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, ClassVar, Literal, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
+from tensorcli.core import dtypes
 from tensorcli.core.dtypes import DType
 from tensorcli.core.files import File
 from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import Sink, Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats.outlet import Outlet
+
+if TYPE_CHECKING:
+    from tensorcli.core.names import Names
 
 
 class ReadOptions(NamedTuple):
@@ -20,6 +25,7 @@ class ReadOptions(NamedTuple):
     blank_rows: Literal["skip", "missing"] | None = None  # what a row of bare separators is in text
     layout: str | None = None  # the dtype and shape of a file without a header
     offset: int = 0  # of its first element
+    ignore_labels: bool = False  # operands pair by position, whatever their names and labels
 
 
 class Reader(ABC):
@@ -59,6 +65,16 @@ class Reader(ABC):
     def attributes(self, name: str) -> Mapping[str, Any]:
         """What the file says about a member, or with "" about itself. None stands for one that cannot travel."""
         return {}
+
+    def axes(self, name: str, shape: Shape) -> Names | None:
+        """The names of a member's axes, and its labels. It reads none of those."""
+        return None
+
+    @cached_property
+    def identity(self) -> object:
+        """The same for all readers of one file."""
+        status = os.fstat(self.file.fd)
+        return (status.st_dev, status.st_ino, status.st_mtime_ns) if self.file.path else object()
 
     def groups(self) -> list[str]:
         """The groups that may have attributes of their own; "" is the file itself."""
@@ -122,6 +138,16 @@ class Writer(ABC):
     def describe(self, name: str, attributes: Mapping[str, Any]) -> list[str]:
         """Store attributes beside a tensor, and give the names of those that could not be."""
         return list(attributes)
+
+    def label(self, name: str, names: Names) -> None:
+        """Keep what the format can of a tensor's names and labels."""
+
+    def stand_alone(self) -> None:
+        """After `close`, if the file is not to be added to another."""
+
+    @classmethod
+    def stored_type(cls, dtype: DType) -> DType:
+        return dtypes.FLOAT32 if dtypes.is_ml(dtype) and not cls.holds_ml_dtypes else dtype
 
     def declare_missing(self, name: str) -> None:
         """Say in the file that each NaN of a tensor is a missing cell."""

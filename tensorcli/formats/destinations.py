@@ -141,6 +141,7 @@ class StreamDestination(Destination):
     def finish(self) -> None:
         super().finish()
         if self._writer:
+            self._writer.stand_alone()
             for piece in self._writer.file.pieces(0, self._writer.file.size):
                 self.outlet.send(piece)
 
@@ -197,6 +198,7 @@ class FileDestination(Destination):
         self._ready = self._writer.file
         held.enter_context(self._ready.handle)  # left open, it would look to the next run like a writer
         if not os.path.exists(self.target):
+            self._writer.stand_alone()
             return
         turn.may_be_long()
         held.enter_context((old := self._open_old()).handle)
@@ -208,6 +210,8 @@ class FileDestination(Destination):
             held.enter_context(self._ready.handle)
             self._writer.merge(old, self._ready)
             require_unchanged(os.stat(self.target), before)
+        else:
+            self._writer.stand_alone()
         temporary.copy_permissions(old, self._ready)
         system.flush_to_disk(self._ready.fd)
 

@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Collection
 from contextlib import closing, suppress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorcli.core.dtypes import NoTensor, NotNumeric
 from tensorcli.core.errors import Error, Located, Locked, about, listing, suggestion
@@ -20,6 +20,9 @@ from tensorcli.formats.base import Reader, ReadOptions
 from tensorcli.formats.npy import NpyPipeReader
 from tensorcli.formats.turns import Turn
 
+if TYPE_CHECKING:
+    from tensorcli.core.names import Names
+
 
 class Input(NamedTuple):
     reader: Reader
@@ -27,6 +30,7 @@ class Input(NamedTuple):
     name: str  # of the member, in full
     tensor: Tensor
     items: tuple[Any, ...] | None  # of the slice, if there is one
+    names: Names | None = None
 
 
 def nickname(path: str, name: str) -> str:
@@ -54,7 +58,11 @@ class Inputs:
             return found._replace(items=None if index is None else addresses.parse_slice(index))
 
     def member(self, path: str, name: str) -> Input:
-        return Input(self.reader(path), path, name, self.tensor(path, name), None)
+        reader, tensor = self.reader(path), self.tensor(path, name)
+        if names := None if self._options.raw else reader.axes(name, tensor.shape):
+            title, inputs = nickname(path, name), frozenset([(reader.identity, name)])
+            names = names._replace(title=title, inputs=inputs, by_position=self._options.ignore_labels)
+        return Input(reader, path, name, tensor, None, names)
 
     def path_of(self, text: str) -> str:
         return addresses.input_address(text).path

@@ -58,6 +58,7 @@ class ManyInputs:
         self._readers = Counter[tuple[str, str]]()
         self._kept: list[Inputs] = []
         self.warnings: dict[str, None] = {}
+        self._has_coordinates = False  # those of several axes are kept from the first file only
 
     def __reduce__(self) -> NoReturn:
         raise OnlyHere
@@ -69,6 +70,11 @@ class ManyInputs:
         self.warnings |= inputs.warnings
         if isinstance(tensor := found.tensor, Sparse | Scattered) or not os.path.isfile(found.path):
             return found
+        if names := found.names:  # labels cannot wait, since the file is closed
+            lone = tuple(it for it in names.coordinates if len(it.axes) == 1 or not self._has_coordinates)
+            found, self._has_coordinates = found._replace(names=names._replace(coordinates=lone)), True
+            for coordinate in lone:
+                coordinate.column.load()
         place, version = (found.path, found.name), _version(found.path)
         if type(tensor) is Raw and found.reader.format == "npy" and getattr(tensor.source, "path", None):
             self._kept.pop().finish()

@@ -1,20 +1,25 @@
 """netCDF-3, in its three variants: a header, the fixed variables, and then the others interleaved record by record."""
 
+import os
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error
 from tensorcli.core.files import File
+from tensorcli.core.names import Column, Coordinate, Names
 from tensorcli.core.raw import Raw, dense_strides
 from tensorcli.core.regions import Shape, checked_shape
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Workspace
-from tensorcli.formats import cf
+from tensorcli.formats import cf, coordinates
 from tensorcli.formats.adapters import without
 from tensorcli.formats.base import Reader, ReadOptions
 
@@ -27,6 +32,7 @@ class Variable(NamedTuple):
     dtype: DType
     offset: int
     attributes: dict[str, Any]
+    axes: tuple[str, ...]
 
     @property
     def has_records(self) -> bool:
@@ -50,7 +56,8 @@ class Header:
         self._count_bytes, offset_bytes = 8 if version == 5 else 4, 4 if version == 1 else 8
         records = self._count()
         self.records = None if records == 256**self._count_bytes - 1 else records  # a stream does not know
-        lengths = [(self._name(), self._count())[1] for _ in self._list(DIMENSIONS)]
+        dimensions = [(self._name(), self._count()) for _ in self._list(DIMENSIONS)]
+        lengths = [length for _, length in dimensions]
         self.attributes = self._attributes()
         self.variables: dict[str, Variable] = {}
         for _ in self._list(VARIABLES):
@@ -61,7 +68,8 @@ class Header:
                 raise _damaged("a variable has no name of its own")
             attributes, dtype, _ = self._attributes(), self._type(), self._count()  # its size, which may have wrapped
             shape = checked_shape([lengths[axis] for axis in axes])
-            self.variables[name] = Variable(shape, dtype, self._integer(offset_bytes), attributes)
+            own = tuple(dimensions[axis][0] for axis in axes)
+            self.variables[name] = Variable(shape, dtype, self._integer(offset_bytes), attributes, own)
         self.size = file.size - self._left
 
     def _bytes(self, count: int) -> bytes:
@@ -135,7 +143,7 @@ class Netcdf3Reader(Reader):
         return list(self._header.variables)
 
     def open(self, name: str) -> Tensor:
-        shape, dtype, offset, attributes = variable = self._header.variables[name]
+        shape, dtype, offset, attributes, _ = variable = self._header.variables[name]
         strides = dense_strides(shape, dtype.itemsize)
         if variable.has_records:
             shape, strides = (self._records, *shape[1:]), (self._record_bytes, *strides[1:])
@@ -146,3 +154,37 @@ class Netcdf3Reader(Reader):
         if not name:
             return self._header.attributes
         return without(self._header.variables[name].attributes, () if self.options.raw else cf.ENCODING)
+
+    def is_incidental(self, name: str) -> bool:
+        variables = self._header.variables
+        return name in variables[name].axes or any(
+            name in coordinates.pointed_to(it.attributes) for it in variables.values()
+        )
+
+    def axes(self, name: str, shape: Shape) -> Names | None:
+        variables, found = self._header.variables, list[Coordinate]()
+        axes, attributes = variables[name].axes, variables[name].attributes
+        for axis, own in enumerate(axes):
+            found += self._coordinate(own, (own,), (axis,))
+        for own in dict.fromkeys(coordinates.pointed_to(attributes, ["coordinates"])):
+            spanned = (
+                variables[own].axes[: -1 if variables[own].dtype.kind == "S" else None] if own in variables else ()
+            )
+            if own not in axes and spanned and {*spanned} <= {*axes}:
+                found += self._coordinate(own, spanned, tuple(map(axes.index, spanned)))
+        return Names(axes, tuple(found), coordinates.descriptive(attributes)) if axes else None
+
+    def _coordinate(self, name: str, spanned: tuple[str, ...], axes: tuple[int, ...]) -> list[Coordinate]:
+        if not (variable := self._header.variables.get(name)):
+            return []
+        if variable.dtype.kind == "S" and variable.axes[:-1] == spanned and not variable.has_records:
+            return [Coordinate(name, axes, Column(partial(self._texts, variable), {}, (self.identity, name)))]
+        with suppress(Error):  # what cannot be read is no label
+            if variable.axes == spanned:
+                column = coordinates.column_of(self.open(name), variable.attributes, (self.identity, name))
+                return [Coordinate(name, axes, column)]
+        return []
+
+    def _texts(self, variable: Variable) -> Array:
+        data = os.pread(self.file.fd, variable.nbytes, variable.offset)
+        return coordinates.texts_of(np.frombuffer(data, "S1").reshape(variable.lengths))

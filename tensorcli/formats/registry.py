@@ -72,14 +72,16 @@ FORMATS = {
     "PyTorch": Format(".pt .pth .ckpt", "", "torch.reader.TorchReader", (OLD_TORCH_MAGIC,), test=_is_torch),
     "npz": Format(".npz", "npz_writer.NpzWriter", "npz.NpzReader", test=lambda _, head: head.startswith(ZIP_MAGICS)),
     "hdf5": Format(".h5 .hdf5 .hdf .he5 .nxs", "hdf5.writer.Hdf5Writer", "hdf5.reader.Hdf5Reader", test=_is_hdf5),
-    "h5ad": Format(".h5ad", "hdf5.writer.AnnDataWriter"),
+    "h5ad": Format(".h5ad", "hdf5.anndata_writer.AnnDataWriter"),
     "safetensors": Format(
         ".safetensors", "safetensors.SafetensorsWriter", "safetensors.SafetensorsReader", (SAFETENSORS_MAGIC,), 4
     ),
     "sharded": Format("", "sharded.ShardedWriter", "sharded.ShardedReader", test=_is_index),
     "GGUF": Format(".gguf", "", "gguf.GgufReader", (b"GGUF\1", b"GGUF\2", b"GGUF\3", b"GGUF\0")),
     "raw": Format(".raw", "headerless.RawWriter", "headerless.RawReader"),
-    "netCDF": Format(".nc .nc4 .cdf", "", "netcdf.Netcdf3Reader", (b"CDF\x01", b"CDF\x02", b"CDF\x05")),
+    "netcdf": Format(
+        ".nc .nc4 .cdf", "hdf5.netcdf_writer.NetcdfWriter", "netcdf.Netcdf3Reader", (b"CDF\x01", b"CDF\x02", b"CDF\x05")
+    ),
     "MATLAB": Format(".mat", "", "matlab.version5.Version5Reader", (b"MATLAB 5",), test=_is_other_matlab),
     "MATLAB 4": Format("", "", "matlab.version4.Version4Reader", test=_is_old_matlab),
     "Matrix Market": Format("", "", "matrix_market.MatrixMarketReader", test=_is_matrix_market),

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from copy import replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,11 +18,26 @@ from tensorcli.ir.graph import Constant, Map, Node, Source
 from tensorcli.kernels import elementwise
 from tensorcli.kernels.elementwise import Bounds
 
+if TYPE_CHECKING:
+    from tensorcli.core.names import Column, Names
+
 Number = bool | int | float | complex  # not a `type` statement, which `isinstance` would refuse
 
 
 class Items(tuple[Any, ...]):
     """A list in square brackets. It differs from a tuple only as an index, where it is one tensor and not several."""
+
+
+class Labels:
+    """Text or times along some axes. They are no tensor, but can be compared, picked from and grouped by."""
+
+    def __init__(self, name: str, column: Column, names: Names) -> None:
+        self.name, self.column, self.names = name, column, names
+        self.shape, self.dtype = column.stored.shape, np.dtype(object)
+
+
+def names_of(thing: Any) -> Names | None:
+    return thing.names if isinstance(thing, Value | Labels) else None
 
 
 class Fault(NamedTuple):
@@ -42,6 +57,7 @@ class Value:
     missing: Node | None = None  # a mask that broadcasts to the node, which may hold anything in those cells
     tests_missing = False  # it comes from `isnan` or its like, so it answers for missing cells too
     file_column = False  # its last axis has length one because a file's has
+    names: Names | None = None  # no operation passes them on: `ops/names` says where they go
 
     def __init__(self, node: Node, nominal: DType, bounds: Bounds = (0, 0), literal: Number | None = None) -> None:
         self.node = node
@@ -51,8 +67,11 @@ class Value:
 
     def __replace__(self, **changes: Any) -> Value:
         new = object.__new__(Value)
-        vars(new).update(vars(self), **changes)
+        vars(new).update(vars(self), **{"names": None, **changes})
         return new
+
+    def named(self, names: Names | None) -> Value:
+        return self if names is self.names else replace(self, names=names)
 
     @property
     def shape(self) -> Shape:
@@ -202,6 +221,10 @@ def holds(dtype: DType, bounds: Bounds) -> bool:
 def describe(thing: Any) -> str:
     if isinstance(thing, Value):
         return f"{'an' if thing.dtype.kind == 'i' else 'a'} {thing.dtype} tensor of shape {thing.shape}"
+    if isinstance(thing, Labels):
+        if thing.column.is_time:
+            return f"the times of {thing.name}; compare them with a date, or take .year, .month or .day"
+        return f"the text of {thing.name}; compare it, or group by it"
     if isinstance(thing, np.dtype):
         return f"the dtype {thing}"
     return {tuple: "a list", slice: "a slice"}.get(type(thing)) or repr(thing)[:40]

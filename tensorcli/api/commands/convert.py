@@ -21,8 +21,7 @@ def convert(session: Session, addresses: Sequence[str]) -> None:
 
 def _convert_one(session: Session, address: str) -> None:
     session.declare_outputs()
-    value, output = session.subject([address]), session.outputs[MAIN]
-    session.add(MAIN, value, may_stay_sparse=True)
-    found = session.opened[0].input
+    session.add(MAIN, session.subject([address]), may_stay_sparse=True)
+    found, output = session.opened[0].input, session.outputs[MAIN]
     if found.name and (names := session.results.describe(output, output.name, found.reader.attributes(found.name))):
         session.warn(f"left out attributes that the output cannot carry: {listing(names)}")

@@ -45,7 +45,9 @@ def _evaluate_all(session: Session, program: str, addresses: Sequence[str]) -> N
         values = session.settle([*map(each.interpreted(member).variable, _variables(roles))])
         keeps_dtype = not session.dtype and kind(member.value.dtype) == "f"
         return {
-            role: astype(value, member.value.dtype) if keeps_dtype and kind(value.dtype) == "f" else value
+            role: astype(value, member.value.dtype).named(value.names)
+            if keeps_dtype and kind(value.dtype) == "f"
+            else value
             for role, value in zip(roles, values, strict=True)
         }
 

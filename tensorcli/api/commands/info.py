@@ -42,6 +42,8 @@ def _file(session: Session, stats: bool, attrs: bool, address: str) -> Report:
         entry = entries[member.name]
         entry |= {"shape": value.shape, "dtype": value.dtype.name, **_figures(header, value.node.size)}
         entry |= {"storage": reader.storage(member.name), "notes": header.notes}
+        if not member.is_sliced and (names := reader.axes(member.name, header.shape)):
+            entry["axes"] = names.axes
         if attrs and member.name:
             entry["attributes"] = _attributes(reader, member.name)
         if stats:

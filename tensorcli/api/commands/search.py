@@ -20,7 +20,7 @@ def _find_extremes(
     session: Session,
     addresses: Sequence[str],
     expression: str | None,
-    axis: int | None,
+    axis: int | str | None,
     input_dims: int | None,
     keepdims: bool,
     skip_nan: bool,
@@ -29,8 +29,12 @@ def _find_extremes(
     session.declare_outputs()
     x = session.subject(addresses, expression)
     with session.about_subject():
-        axis = sample_axis(x.shape, axis, input_dims)
+        axis = session.axis(x, axis) if isinstance(axis, str) else sample_axis(x.shape, axis, input_dims)
         indices, values = extremum(largest, skip_nan, x, axis, keepdims)
+    if x.names:
+        from tensorcli.api.naming import of_extremes
+
+        indices, values = of_extremes(x, axis, indices, values)
     if backward:
         session.write({MAIN: creation.full(x.shape, 0, missing.as_written(x).dtype), "values": values})
         return
@@ -64,4 +68,8 @@ def where(session: Session, addresses: Sequence[str], expression: str | None, co
         return
     results = session.settle(hits(condition, session.opened[0].value if session.wants("values") else None, limit))
     session.facts["hits"] = results[0].shape[0]
+    if condition.names and session.settings.labels:
+        from tensorcli.api.naming import of_hits
+
+        results = [results[0].named(of_hits(condition.names)), *results[1:]]
     session.write(dict(zip((MAIN, "values"), results, strict=False)))

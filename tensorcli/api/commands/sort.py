@@ -13,7 +13,7 @@ def sort(
     session: Session,
     addresses: Sequence[str],
     expression: str | None,
-    axis: int | None,
+    axis: int | str | None,
     flat: bool,
     descending: bool,
     top: int | None,
@@ -31,15 +31,23 @@ def sort(
     roles = [role for role in (MAIN, "indices") if role in wanted]
 
     def results(x: Value) -> dict[str, Value]:
-        found = sorted_lanes(x, axis, descending or top is not None, MAIN in roles, "indices" in roles, most)
-        return dict(zip(roles, found, strict=True))
+        place = session.axis(x, axis)
+        found = sorted_lanes(x, place, descending or top is not None, MAIN in roles, "indices" in roles, most)
+        names = x.names.without_labels(place % len(x.shape)) if x.names and place is not None else None
+        return {
+            role: it.named(names and names.keeping("units" * (role == MAIN)))
+            for role, it in zip(roles, found, strict=True)
+        }
+
+    def can_take(x: Value, _: object) -> bool:
+        if isinstance(axis, str):
+            return bool(x.names and axis in x.names.axes)
+        return axis is None or -len(x.shape) <= axis < len(x.shape)
 
     if everything:
         from tensorcli.api.programs import EachTensor
 
-        each = EachTensor(
-            session, addresses, expression, lambda x, _: axis is None or -len(x.shape) <= axis < len(x.shape)
-        )
+        each = EachTensor(session, addresses, expression, can_take)
         each.container.write(lambda member: results(each.subject(member)))
         session.run({})
         return
@@ -49,10 +57,10 @@ def sort(
     session.write(sorted_x)
 
 
-def unsort(session: Session, addresses: Sequence[str], indices: str, axis: int, size: int | None) -> None:
+def unsort(session: Session, addresses: Sequence[str], indices: str, axis: int | str, size: int | None) -> None:
     from tensorcli.ops.unsort import unsort
 
     session.declare_outputs()
     values, order = session.subject(addresses), session.open(indices)
     with about(f"{addresses[0]} with {indices}"):
-        session.write({MAIN: unsort(values, order, axis, size)})
+        session.write({MAIN: unsort(values, order, session.axis(values, axis), size)})

@@ -37,7 +37,13 @@ def show(outcome: Outcome, quiet: bool) -> None:
             if "error" in tensor and "shape" not in tensor:
                 row["shape"] = text("not read", "yellow")
             rows.append(row if branches else row | _totals(file, row))
-    columns = [Column("name", key=True, tree=True), Column("shape"), Column("dtype"), Column("size", right=True)]
+    columns = [
+        Column("name", key=True, tree=True),
+        Column("shape"),
+        Column("axes", folds=True),
+        Column("dtype"),
+        Column("size", right=True),
+    ]
     columns += [Column("storage", "dim", folds=True), Column("min", right=True, splits=True)]
     columns += [Column(heading, right=True) for heading in ("max", "mean", "std", "zeros", "NaN", "Inf", "missing")]
     print_table(screen, [*columns, Column("histogram", "blue")], rows)
@@ -74,6 +80,7 @@ def _layout(tensor: Report) -> dict[str, str]:
     entries = counted(tensor["stored"], "entry", "entries") if "stored" in tensor else ""
     return {
         "shape": shape_text(tensor["shape"]),
+        "axes": ", ".join(name or "-" for name in tensor.get("axes", ())),
         "dtype": tensor["dtype"],
         "size": size_text(tensor["bytes"]),
         "storage": ", ".join(filter(None, [tensor.get("storage"), entries])),

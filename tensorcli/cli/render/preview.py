@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tensorcli.api.corners import Corners
-from tensorcli.cli.messages import exact_text, figure_text
+from tensorcli.cli.messages import exact_text, figure_text, printable
 from tensorcli.cli.render.screen import print_lines, terminal
 from tensorcli.cli.render.tables import GAP
 from tensorcli.core.arrays import Array
@@ -18,6 +18,7 @@ from tensorcli.core.errors import shape_text
 
 MOST_DIGITS = 10  # beyond which floats get an exponent
 PIPED_WIDTH = 120
+LONGEST_LABEL = 24
 
 
 def _in_full(values: Array) -> Callable[[Any], str]:
@@ -44,6 +45,11 @@ def _rounded(values: Array) -> Callable[[Any], str]:
     return lambda number: format(float(number), notation if number else "g")
 
 
+def _short(label: str, dots: str) -> str:
+    label = printable(label)
+    return label if len(label) <= LONGEST_LABEL else label[: LONGEST_LABEL - len(dots)] + dots
+
+
 def room_for_corners(console: Console) -> int:
     return console.width if console.is_terminal else PIPED_WIDTH
 
@@ -57,17 +63,19 @@ def show_corners(corners: Corners) -> None:
         print_lines(console, [Text(alone)])
         return
     rows, cols = [*corners.indices(), [0]][:2]
+    *page_labels, row_labels, col_labels = [{}, *corners.labels, {}] if len(shape) == 1 else [{}, *corners.labels]
+    headings = [_short(col_labels.get(col, str(col)), dots) for col in cols]
+    starts = [_short(row_labels.get(row, str(row)), dots) for row in rows]
+    margin = max(len(dots), *map(len, starts))
     spell = (_in_full if len(shape) == 1 else _rounded)(np.stack(list(pages.values())))
     cells = {page: [[spell(x) for x in row] for row in values] for page, values in pages.items()}
     widths = [
-        max(len(str(col)), *(len(row[at]) for table in cells.values() for row in table)) for at, col in enumerate(cols)
+        max(len(it), *(len(row[at]) for table in cells.values() for row in table)) for at, it in enumerate(headings)
     ]
-    shown = _fitting(
-        widths, room_for_corners(console) - max(len(str(rows[-1])), len(dots)), len(dots), len(corners.ends[-1]) > 1
-    )
+    shown = _fitting(widths, room_for_corners(console) - margin, len(dots), len(corners.ends[-1]) > 1)
 
     def line(label: str, row: list[str], heading: bool = False) -> Text:
-        result = Text().append(label.rjust(max(len(dots), len(str(rows[-1])))), "dim")
+        result = Text().append(label.rjust(margin), "dim")
         for before, at in zip([-1, *shown], shown, strict=False):
             if before >= 0 and cols[at] > cols[before] + 1:
                 result.append(" " * GAP + dots, "dim")
@@ -81,11 +89,13 @@ def show_corners(corners: Corners) -> None:
         if number and number - 1 not in corners.page_numbers:
             lines += [Text(), Text(dots, "dim")]
         if page:
-            lines += [*[Text()] * bool(lines), Text(f"[{', '.join(map(str, page))}, :, :]", "bold")]
+            known = zip(corners.axes, page_labels[1:], page, strict=False)
+            title = "".join(printable(f"  {name} {own[at]}") for name, own, at in known if own)
+            lines += [*[Text()] * bool(lines), Text(f"[{', '.join(map(str, page))}, :, :]{title}", "bold")]
         if len(shape) > 1:
-            lines.append(line("", list(map(str, cols)), heading=True))
-        for before, index, row in zip([-1, *rows], rows, table, strict=False):
-            lines += [line(dots, [dots] * len(cols))] * (index > before + 1) + [line(str(index), row)]
+            lines.append(line("", headings, heading=True))
+        for before, index, start, row in zip([-1, *rows], rows, starts, table, strict=False):
+            lines += [line(dots, [dots] * len(cols))] * (index > before + 1) + [line(start, row)]
     print_lines(console, lines)
 
 

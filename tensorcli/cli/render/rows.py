@@ -9,9 +9,8 @@ from typing import Any
 from tensorcli.cli.messages import exact_text, jsonable, printable
 from tensorcli.cli.render.screen import Screen
 from tensorcli.cli.render.tables import Column, print_table
+from tensorcli.core.spreadsheets import no_formula
 
-# A spreadsheet would compute a cell that starts with one of these.
-FORMULA_MARKS = ("=", "+", "-", "@", "\t", "\r", "\n")
 MOST_ALIGNED = 10_000
 
 
@@ -45,7 +44,7 @@ class RowPrinter:
     def _cell(self, content: Any) -> str:
         if not isinstance(content, str):
             return "" if content is None else exact_text(content)
-        name = "'" * content.lstrip(" ").startswith(FORMULA_MARKS) + content
+        name = no_formula(content)
         return printable(name) if self._is_terminal else name
 
     def finish(self) -> None:

@@ -42,13 +42,15 @@ def translated() -> Iterator[None]:
         raise Error(f"HDF5 cannot handle it, so it may be cut short or damaged: {text}") from error
 
 
-def open_file(file: File, mode: str, locking: bool = True, swmr: bool = False) -> h5py.File:
+def open_file(file: File, mode: str, locking: bool = True, swmr: bool = False, track_order: bool = False) -> h5py.File:
     with translated():
         if not file.path:
-            root = h5py.File(file.handle, mode, **CHUNK_CACHE)
+            root = h5py.File(file.handle, mode, track_order=track_order, **CHUNK_CACHE)
         else:
             usual = locking and system.has_locks(file.path)
-            root = h5py.File(file.path, mode, locking=None if usual else False, swmr=swmr, **CHUNK_CACHE)
+            root = h5py.File(
+                file.path, mode, locking=None if usual else False, swmr=swmr, track_order=track_order, **CHUNK_CACHE
+            )
         cache = root.id.get_mdc_config()
         cache.set_initial_size, cache.initial_size = True, METADATA_CACHE_BYTES
         cache.min_size = cache.max_size = METADATA_CACHE_BYTES

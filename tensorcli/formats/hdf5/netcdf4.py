@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import h5py
+import numpy as np
 
+from tensorcli.core.dtypes import FLOAT32, DType
 from tensorcli.core.tensor import Padded, Tensor
 from tensorcli.formats import cf
 from tensorcli.formats.adapters import without
@@ -16,6 +18,9 @@ BOOKKEEPING = (
 )
 # Put before the name of a variable that shares it with a dimension which it does not describe.
 DISGUISE = "_nc4_non_coord_"
+BARE = "This is a netCDF dimension but not a netCDF variable"
+# Our own files have no cell that was never written, so netCDF's default fills are numbers in them.
+OWN_MARK = "writer=tensorcli"
 
 
 def is_netcdf_file(root: h5py.File, name: str) -> bool:
@@ -28,7 +33,7 @@ def is_netcdf_variable(dataset: h5py.Dataset) -> bool:
 
 
 def is_bare_dimension(dataset: h5py.Dataset) -> bool:
-    return str(attribute(dataset, "NAME")).startswith("This is a netCDF dimension but not a netCDF variable")
+    return str(attribute(dataset, "NAME")).startswith(BARE)
 
 
 def disguised(path: str) -> str:
@@ -68,3 +73,15 @@ def descriptive(attributes: Mapping[str, Any], decoded: bool) -> dict[str, Any]:
     is_scale = attributes.get("CLASS") == b"DIMENSION_SCALE"
     hidden = tuple(name for name in BOOKKEEPING if is_scale or name not in ("CLASS", "NAME"))
     return without(attributes, (*hidden, *(cf.ENCODING if decoded else ())))
+
+
+def stored_type(dtype: DType) -> DType:
+    return np.dtype("i1") if dtype.kind == "b" else FLOAT32 if dtype == np.float16 else dtype
+
+
+def as_attribute(value: Any) -> Any:
+    """None for what netCDF cannot hold."""
+    if isinstance(value, str | bytes):
+        return np.bytes_(value.encode(errors="replace") if isinstance(value, str) else value)
+    array = np.asarray(value)
+    return array.astype(stored_type(array.dtype)) if array.dtype.kind in "biuf" and array.ndim < 2 else None

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +14,12 @@ from tensorcli.core.coding import Marks
 from tensorcli.core.dtypes import BOOL, NoTensor, NotNumeric
 from tensorcli.core.errors import Error, about, listing
 from tensorcli.core.files import File
+from tensorcli.core.names import Names
+from tensorcli.core.regions import Shape
 from tensorcli.core.sparse import Member
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Workspace
-from tensorcli.formats import cf, sparse_layouts
+from tensorcli.formats import cf, coordinates, sparse_layouts
 from tensorcli.formats.adapters import without
 from tensorcli.formats.base import Reader, ReadOptions
 from tensorcli.formats.changes import require_unchanged
@@ -38,6 +41,7 @@ class Hdf5Reader(Reader):
             self.may_grow = bool(self._root.swmr_mode)
             self._is_netcdf = netcdf4.is_netcdf_file(self._root, file.name)
             self._is_anndata = is_anndata(self._root)
+            self._is_ours = netcdf4.OWN_MARK in str(attribute(self._root, "_NCProperties"))
         self._is_matlab = matlab.is_matlab_file(file)
         dialects = {"MATLAB 7.3": self._is_matlab, "netCDF-4": self._is_netcdf, "AnnData": self._is_anndata}
         self.format = next((name for name, applies in dialects.items() if applies), "HDF5")
@@ -70,10 +74,43 @@ class Hdf5Reader(Reader):
 
     def is_incidental(self, name: str) -> bool:
         parents = (name[:end] for end, mark in enumerate(name) if mark == "/" and end)
+        if name in self._describing:
+            return True
         in_cell = self._is_matlab and re.search(r"/\d+(/|$)", name)
         return bool(in_cell) or any(
             parent in self._listed and sparse_members(self._links.get(parent)) for parent in parents
         )
+
+    @cached_property
+    def _describing(self) -> set[str]:
+        """Scales, and the variables that others point to as their coordinates or bounds."""
+        found = set[str]()
+        for name in self.names():
+            with suppress(*LIBRARY_ERRORS):
+                if isinstance(item := self._links.get(name), h5py.Dataset) and item.attrs:
+                    pointed_to = coordinates.pointed_to({key: attribute(item, key) for key in coordinates.POINTING})
+                    found.update(
+                        [name] * item.is_scale, (posixpath.join(posixpath.dirname(name), it) for it in pointed_to)
+                    )
+        return found
+
+    def axes(self, name: str, shape: Shape) -> Names | None:
+        path, field = self._locate(name) or (name, "")
+        with suppress(*LIBRARY_ERRORS):  # a tensor is of use without them
+            item, group = self._links.get(path), self._links.get(posixpath.dirname(path))
+            is_tenx = isinstance(item, h5py.Group) and "barcodes" in item and len(shape) == 2
+            is_plain = isinstance(item, h5py.Dataset) and not field and shape
+            has_scales = is_plain and any(key in item.attrs for key in ("DIMENSION_LIST", "DIMENSION_LABELS", "CLASS"))
+            is_nexus = is_plain and str(attribute(group, "NX_class")) == "NXdata"
+            if not (self._is_anndata or is_tenx or has_scales or is_nexus):
+                return None
+            from tensorcli.formats.hdf5 import axes
+
+            if self._is_anndata or is_tenx:
+                return axes.of_tenx(self, item, shape) if is_tenx else axes.of_anndata(self, self._root, name, shape)
+            found = axes.of_scales(self, item, shape) if has_scales else None
+            return found or (axes.of_nexus(self, item, group, posixpath.basename(path), shape) if is_nexus else None)
+        return None
 
     @cached_property
     def _listed(self) -> set[str]:
@@ -102,7 +139,8 @@ class Hdf5Reader(Reader):
             if self.options.raw:
                 return tensor
             encoding = {key: _of_field(attribute(item, key), field) for key in cf.ENCODING if key in item.attrs}
-            return cf.decoded(tensor, encoding, self.workspace, self._is_netcdf or netcdf4.is_netcdf_variable(item))
+            may_be_unwritten = (self._is_netcdf or netcdf4.is_netcdf_variable(item)) and not self._is_ours
+            return cf.decoded(tensor, encoding, self.workspace, may_be_unwritten)
 
     def attributes(self, name: str) -> Mapping[str, Any]:
         item = self._links.get((self._locate(name) or ("/",))[0] if name else "/")

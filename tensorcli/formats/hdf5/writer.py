@@ -14,6 +14,7 @@ from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error, Locked, about, listing
 from tensorcli.core.files import File
+from tensorcli.core.names import Names
 from tensorcli.core.raw import RawFile
 from tensorcli.core.regions import Grid, Region, Shape, overlap, shape_of, slab
 from tensorcli.core.tensor import Sink
@@ -33,11 +34,15 @@ CHUNK_BYTES = 1 << 20
 class Hdf5Writer(Writer):
     default_name = "/data"
     holds_sparse = compresses = declares_missing = True
+    is_netcdf = False
 
     def __init__(self, file: File, workspace: Workspace, compress: bool) -> None:
         super().__init__(file, workspace, compress)
-        self.root = open_file(file, "w", locking=False)  # nothing else knows the temporary file
+        self.root = open_file(
+            file, "w", locking=False, track_order=self.is_netcdf
+        )  # nothing else knows the temporary file
         self.shapes: dict[str, Shape] = {}  # of each tensor, as it is stored
+        self.names: dict[str, Names] = {}
         self._sparse: set[str] = set()
         self._held: h5py.File | None = None  # an old file that is to be changed in place
         self._awaited: set[str] = set()  # the members of sparse tensors, until they are started
@@ -99,6 +104,25 @@ class Hdf5Writer(Writer):
             left_out.append(key)
         return left_out
 
+    def label(self, name: str, names: Names) -> None:
+        self.names[name] = names
+        for coordinate in names.coordinates:
+            if self.is_netcdf or coordinate.name in names.axes:
+                coordinate.column.load()
+
+    def stand_alone(self) -> None:
+        if self.names:
+            with translated(), open_file(self.file, "r+", locking=False) as root:
+                self._attach_scales(root)
+
+    def _attach_scales(self, root: h5py.File) -> None:
+        """This comes last, since a scale is tied to its dataset by addresses in the file."""
+        from tensorcli.formats.hdf5 import scales
+
+        for name, names in self.names.items():
+            if isinstance(dataset := root[name], h5py.Dataset) and dataset.ndim == len(names.axes):
+                scales.attach(dataset, names, self.is_netcdf)
+
     def declare_missing(self, name: str) -> None:
         with translated():
             self.root[name].attrs["_FillValue"] = self.root[name].dtype.type(np.nan)
@@ -134,6 +158,7 @@ class Hdf5Writer(Writer):
         with open_file(old, "r") as root, translated(), self._new_tensors() as new:
             if is_anndata(root):
                 anndata_rules.require_fit(root, self.shapes, self._sparse, self.replaced_group)
+                anndata_rules.require_same_labels(root, self.names)
             tenx_rules.require_fit(root, self.shapes, self.replaced_group)
             ties = Ties(root)
             if self._is_replaced_group(root):
@@ -185,6 +210,8 @@ class Hdf5Writer(Writer):
                     root.copy(new[name], name)
                 if is_anndata(root):
                     anndata_rules.mark(root, name)
+            if self.names and not is_anndata(root):
+                self._attach_scales(root)
             groups = {name[:end] or "/" for name in self.shapes for end, mark in enumerate(name) if mark == "/"}
             for old, added in ((root[group].attrs, new[group].attrs) for group in groups):
                 kept = () if self.renews_attributes and not is_anndata(root) else old
@@ -265,18 +292,3 @@ class ChunkSink(Sink):
         with about(self._name), translated():
             for origin, data in piece:
                 self._dataset.id.write_direct_chunk(origin, data)
-
-
-class AnnDataWriter(Hdf5Writer):
-    default_name = "/X"
-    _adds = False
-
-    def check_addition(self, old: File) -> None:
-        super().check_addition(old)
-        self._adds = True
-
-    def close(self) -> None:
-        if not self._adds:
-            with translated():
-                anndata_rules.complete(self.root, self.shapes, self._sparse)
-        super().close()

@@ -11,7 +11,9 @@ from tensorcli.core.arrays import Array
 from tensorcli.core.coding import Coded, is_gap
 from tensorcli.core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 from tensorcli.core.errors import Error, counted, listing
+from tensorcli.core.names import Names
 from tensorcli.core.passes import Pass
+from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Spool
 from tensorcli.formats import registry
@@ -54,8 +56,16 @@ class TextReader(Reader):
         if promised and (layout.headings or layout.left_out):
             raise foreign
         tensor = self._parse(layout, size)
+        self._size = size
         tensor.warnings += (f"left out the last row, which is labelled {total}",) * bool(total)
         return tensor
+
+    def axes(self, name: str, shape: Shape) -> Names | None:
+        if not self._layout.headings and not self._layout.left_out:
+            return None
+        from tensorcli.formats.text.labels import names_of
+
+        return names_of(self.file, self._size, self._layout, shape, self.identity)
 
     def _end_of_rows(self, sample: Sample) -> tuple[int, str]:
         """How many bytes come before any blank rows and any row of totals at the end, and the label of that row."""
@@ -96,6 +106,7 @@ class TextReader(Reader):
                 raise Error(
                     f"column {column + 1} starts with words and then holds numbers; write NA for a missing cell"
                 )
+        self._layout = layout
         return self._finished(spool, layout, counts)
 
     def _parse_as(self, layout: Layout, size: int, floats: bool) -> tuple[Spool, Counts] | None:

@@ -1,6 +1,9 @@
 """CSV, TSV and JSON, with the shortest digits that read back as the same value."""
 
 import json
+import re
+from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import ClassVar
 
@@ -10,7 +13,9 @@ from tensorcli.core import dtypes
 from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error
+from tensorcli.core.names import Names
 from tensorcli.core.regions import Region, Shape, flat_start
+from tensorcli.core.spreadsheets import as_cell
 from tensorcli.core.tensor import Sink
 from tensorcli.formats.base import Writer
 from tensorcli.formats.outlet import Outlet
@@ -29,10 +34,41 @@ def spelt(values: Array) -> list[str]:
 
 class TextSink(Sink):
     sequential = True
+    separator = ","
+    _rows: list[str] | None = None
+    _legend: Callable[[int, int], str] | None = None
 
     def __init__(self, outlet: Outlet, shape: Shape, separators: list[str], as_json: bool) -> None:
         """`separators[n]` follows an element that ends its n innermost axes."""
         self._outlet, self._shape, self._separators, self._as_json = outlet, shape, separators, as_json
+
+    def add_labels(self, names: Names | None) -> None:
+        """A header, and a first column unless the rows are a mere list, as those of `where` are."""
+        if not (self._shape or (names and names.legend)):
+            return
+        names, cell = names or Names((None,) * len(self._shape)), partial(as_cell, separator=self.separator)
+
+        def texts(axis: int) -> list[str]:
+            if not (column := names.labels(axis)):
+                return [*map(str, range(self._shape[axis]))]
+            return [*map(cell, column.texts())] if column.is_text else column.texts()
+
+        self._legend = names.legend
+        if self._shape and not (names.legend and names.axes[0] is None and len(self._shape) == 2):
+            self._rows = texts(0)
+        corner = [cell(names.axes[0] or "")] if self._rows is not None else []
+        header = texts(1) if len(self._shape) == 2 else [cell(names.title or "value")]
+        self._outlet.send(f"{self.separator.join([*corner, *header])}\n".encode(errors="backslashreplace"))
+
+    def _labelled(self, cells: list[str], values: Array, first: int) -> list[str]:
+        width = self._shape[1] if len(self._shape) == 2 else 1
+        if legend := self._legend:
+            texts = (legend(int(it), at % width) if it == it else "" for at, it in enumerate(values.tolist(), first))
+            cells = [text if re.fullmatch(r"[-+\d.e ]*", text) else as_cell(text, self.separator) for text in texts]
+        if self._rows:
+            for at in range(-first % width, len(cells), width):
+                cells[at] = f"{self._rows[(first + at) // width]}{self.separator}{cells[at]}"
+        return cells
 
     def write(self, region: Region, block: Array) -> tuple[int, Array]:
         # Spelling holds the GIL, so workers would gain nothing by it.
@@ -42,7 +78,7 @@ class TextSink(Sink):
         first, values = piece
         for start in range(0, len(values), PART):
             part = values[start : start + PART]
-            cells = spelt(part)
+            cells = self._labelled(spelt(part), part, first + start)
             text = [self._separators[0]] * (2 * len(cells))
             text[::2] = _for_json(part, cells) if self._as_json else cells
             for ended in range(1, len(self._shape) + 1):
@@ -78,7 +114,9 @@ class CsvWriter(TextWriter):
     def streamed(cls, outlet: Outlet, shape: Shape, dtype: DType) -> Sink:
         if len(shape) > 2:
             raise Error(f"a table has at most two axes and the result has shape {shape}; reshape it, or use --to json")
-        return TextSink(outlet, shape, [cls.separator if len(shape) == 2 else "\n", "\n", "\n"], as_json=False)
+        sink = TextSink(outlet, shape, [cls.separator if len(shape) == 2 else "\n", "\n", "\n"], as_json=False)
+        sink.separator = cls.separator
+        return sink
 
 
 class TsvWriter(CsvWriter):

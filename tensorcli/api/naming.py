@@ -1,0 +1,92 @@
+"""Names for the commands that call operations themselves, and for outputs."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tensorcli.core.names import ROWS, Column, Names
+from tensorcli.formats.destinations import Output
+from tensorcli.ir.value import Value, from_tensor
+from tensorcli.ops import shaping
+from tensorcli.ops.arguments import as_axes
+from tensorcli.ops.names import selecting
+
+# Where an AnnData file has further tensors, and the table of each of their leading axes.
+ANNOTATIONS = {
+    "/layers/": ("obs", "var"),
+    "/obsm/": ("obs",),
+    "/varm/": ("var",),
+    "/obsp/": ("obs", "obs"),
+    "/varp/": ("var", "var"),
+    "/raw/X": ("obs",),
+}
+
+
+def with_cells_as_rows(value: Value) -> Value:
+    """A 10x matrix is genes by cells. One from an `.h5ad` is so only if the program turned it."""
+    names = value.names
+    assert names
+    if names.axes != ("var", "obs") or any(it.name == ROWS for it in names.coordinates):
+        return value
+    return shaping.transpose(value).named(names.mapped([1, 0]))
+
+
+def variable_name(names: Names) -> str:
+    """For a netCDF output that was given none."""
+    is_taken = names.title in (*names.axes, *(it.name for it in names.coordinates))
+    return f"/{names.title}" if names.title and not is_taken and not names.legend else "/data"
+
+
+def annotations(names: Names, output: Output) -> Iterator[tuple[Output, Value]]:
+    """For a new `.h5ad`: the other tensors of the source, for the cells and genes that remain."""
+    rows: dict[str, Column] = {
+        key: it.column
+        for it in names.coordinates
+        if it.name == ROWS
+        and len(names.axes) == 2
+        and (key := ("obs", "var")[it.axes[0]]) == it.column.attributes["table"]
+    }
+    if output.name != "/X" or os.path.exists(output.path):
+        return
+    for reader in dict.fromkeys(column.attributes["reader"] for column in rows.values()):
+        for name in reader.names():
+            keys = next((keys for start, keys in ANNOTATIONS.items() if name.startswith(start)), ())
+            is_own = all(key in rows and rows[key].attributes["reader"] is reader for key in keys)
+            if keys and is_own and name.count("/") == 2:
+                (tensor := reader.open(name).ready()).label = reader.label(name)
+                value = from_tensor(tensor)
+                for axis, key in enumerate(keys):
+                    value = selecting.taken(value, axis, rows[key].stored)
+                yield output._replace(name=name), value
+
+
+def _speller(names: Names, axis: int) -> Callable[[int], str]:
+    texts = cache(column.texts) if (column := names.labels(axis)) else None
+    return lambda place: "" if place < 0 else texts()[place] if texts else str(place)
+
+
+def of_extremes(x: Value, axis: Any, indices: Value, values: Value) -> tuple[Value, Value]:
+    names = x.names
+    assert names
+    gone = as_axes(axis, x.shape)
+    spellers, lengths = [_speller(names, own) for own in gone], [x.shape[own] for own in gone]
+
+    def legend(index: int, column: int) -> str:
+        places = np.unravel_index(index, lengths) if index >= 0 else ()
+        return " ".join(spell(int(place)) for spell, place in zip(spellers, places, strict=False))
+
+    kept = names.without_labels(*gone).mapped(
+        [at for at in range(len(x.shape)) if at not in gone or (indices.shape and len(indices.shape) == len(x.shape))]
+    )
+    title = " ".join(names.axes[own] or "index" for own in gone)
+    return indices.named(kept.keeping()._replace(legend=legend, title=title)), values.named(kept.keeping("units"))
+
+
+def of_hits(names: Names) -> Names:
+    """For the table of `where`, which has a column for each axis."""
+    spellers = [_speller(names, axis) for axis in range(len(names.axes))]
+    header = Column.of(np.array([name or f"axis {axis}" for axis, name in enumerate(names.axes)], object))
+    return Names((None, "axis"), legend=lambda index, column: spellers[column](index)).with_labels(1, header)

@@ -1,0 +1,53 @@
+"""Write netCDF-4: HDF5 in which every axis has a scale, and text attributes have a fixed length."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from tensorcli.core import dtypes
+from tensorcli.core.dtypes import DType
+from tensorcli.core.errors import Error, listing
+from tensorcli.core.files import File
+from tensorcli.core.names import Names
+from tensorcli.core.regions import Shape
+from tensorcli.core.tensor import Sink
+from tensorcli.formats import registry
+from tensorcli.formats.base import ReadOptions
+from tensorcli.formats.hdf5 import netcdf4
+from tensorcli.formats.hdf5.writer import Hdf5Writer
+
+
+class NetcdfWriter(Hdf5Writer):
+    holds_sparse = False
+    is_netcdf = True
+    _old_variables: tuple[str, ...] = ()
+
+    @classmethod
+    def stored_type(cls, dtype: DType) -> DType:
+        return netcdf4.stored_type(dtypes.widened(dtype))
+
+    def dense(self, name: str, shape: Shape, dtype: DType) -> Sink:
+        if dtype.kind == "c":
+            raise Error("netCDF has no complex numbers; write real(x) and imag(x), or use .h5")
+        self.names[name] = Names((None,) * len(shape))
+        return super().dense(name, shape, dtype)
+
+    def describe(self, name: str, attributes: Mapping[str, Any]) -> list[str]:
+        return super().describe(name, {key: netcdf4.as_attribute(value) for key, value in attributes.items()})
+
+    @classmethod
+    def clashes(cls, old: File, names: list[str]) -> None:
+        return None
+
+    def expect(self, old: File) -> None:
+        with closing(registry.reader_for(old)(old, self.workspace, ReadOptions())) as reader:
+            self._old_variables = tuple(self.full_name(it) for it in reader.names() if not reader.is_incidental(it))
+
+    def close(self) -> None:
+        lost = [name[1:] for name in self._old_variables if name not in self.shapes]
+        if lost and len(self._old_variables) > 1:
+            raise Error(f"also holds {listing(lost)}, and a netCDF file is only replaced whole; write to a new file")
+        self.root.attrs["_NCProperties"] = np.bytes_(f"version=2,{netcdf4.OWN_MARK}")
+        super().close()
