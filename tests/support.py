@@ -2,7 +2,9 @@
 
 import io
 import os
+import random
 import sys
+from math import ceil
 from pathlib import Path
 
 import h5py
@@ -139,3 +141,10 @@ def assert_same(actual, expected, bits=True):
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
     np.testing.assert_array_equal(actual, expected)
     assert not bits or actual.tobytes() == expected.tobytes()
+
+
+def sampled(cases):
+    """For slow tables of cases: a low TEST_SEEDS takes a fixed share of them, but never under a quarter."""
+    share = max(0.25, min(1, float(os.environ.get("TEST_SEEDS", "1"))))
+    cases = list(cases)
+    return [cases[place] for place in sorted(random.Random(0).sample(range(len(cases)), ceil(share * len(cases))))]

@@ -3,13 +3,14 @@
 import os
 import subprocess
 from collections import Counter
+from itertools import product
 
 import h5py
 import ml_dtypes
 import numpy as np
 import pytest
 from scipy import sparse
-from support import COMMAND, assert_same, npy_bytes, pick, store
+from support import COMMAND, assert_same, npy_bytes, pick, sampled, store
 
 from tensorcli.core import machine
 from tensorcli.core.raw import RawFile
@@ -55,9 +56,9 @@ def test_large_blocks_reach_a_slow_reader_unchanged(cli):
     assert received == npy_bytes(np.arange(3_000_001))
 
 
-@pytest.mark.parametrize("memory", ["64K", "1M", "1G"])
-@pytest.mark.parametrize("chunks", [(300, 8), (8, 300), (50, 50)])
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize(
+    ("job", "chunks", "memory"), sampled(product(JOBS, [(300, 8), (8, 300), (50, 50)], ["64K", "1M", "1G"]))
+)
 def test_each_chunk_is_inflated_a_few_times_at_most(cli, rng, monkeypatch, job, chunks, memory):
     with h5py.File("x.h5", "w") as file:
         file.create_dataset("x", data=(x := rng.random((300, 300)) * 100), chunks=chunks, compression="gzip")

@@ -4,7 +4,7 @@ import json
 from math import prod
 
 import pytest
-from support import SHARED
+from support import SHARED, sampled
 
 CORPUS = SHARED / "corpus"
 FILES = sorted(path for path in CORPUS.glob("*/*") if path.is_file())
@@ -43,7 +43,7 @@ def survives(cli, command, address):
     assert outcome.status != 2 or "tensorcli: error: " in outcome.err, (command, address)
 
 
-@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.name}")
+@pytest.mark.parametrize("path", sampled(FILES), ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_every_command(cli, path):
     files = json.loads(cli.run("info", path, "--json").out or "{}").get("files", [])
     tensors = [tensor for file in files for tensor in file.get("tensors", []) if "shape" in tensor]

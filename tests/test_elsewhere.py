@@ -8,6 +8,7 @@ import test_programs
 import test_search
 import test_sort
 import test_sparse
+from support import sampled
 
 PROPERTIES = [
     test
@@ -35,7 +36,7 @@ def test_in_compiled_loops(cli, rng, compiling, check):
         check(cli, rng)
 
 
-@each_property
+@pytest.mark.parametrize("check", sampled(PROPERTIES), ids=lambda test: test.__name__)
 @pytest.mark.seeds(3)
 def test_on_a_cluster(cli, rng, monkeypatch, cluster, check):
     monkeypatch.setenv("TENSORCLI_SCHEDULER", cluster.scheduler_address)
