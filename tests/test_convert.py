@@ -132,5 +132,5 @@ def test_an_applied_scale_is_not_copied(cli, format):
     cli("convert", "f.nc:v", "-o", "raw.h5", "--raw")
     assert_same(load("decoded.h5:v"), [1.5, 2])
     assert_same(load("raw.h5"), np.int16([3, 4]))
-    assert set(attributes("decoded.h5", "v")) == {"units"}
+    assert set(attributes("decoded.h5", "v")) == {"units", "DIMENSION_LABELS"}
     assert set(attributes("raw.h5", "data")) == {"units", "scale_factor", "_FillValue"}

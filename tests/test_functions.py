@@ -5,11 +5,12 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
+import test_names
 from programs import KINDS
 from scipy import special
 from support import NUMPY_DTYPES, ROOT, portable
 
-from tensorcli.expr.functions import ATTRIBUTES, CONSTANTS, FUNCTIONS, RANDOM, SYNONYMS
+from tensorcli.expr.functions import ATTRIBUTES, CALLED, CONSTANTS, FUNCTIONS, RANDOM, SYNONYMS
 
 RNG = np.random.default_rng(0)
 INPUTS = {
@@ -118,15 +119,16 @@ def test_a_synonym_means_what_it_does_in_numpy(cli, synonym):
     assert_like_numpy(cli, f"{synonym}({arguments})" if synonym in ORACLES else f"{arguments}.{synonym}()")
 
 
-@pytest.mark.parametrize("program", [*(f"z.{name}" for name in ATTRIBUTES if name != "dtype"), "k.astype(x.dtype)"])
+@pytest.mark.parametrize(
+    "program", [*(f"z.{name}" for name in (*ATTRIBUTES, *CALLED) if name != "dtype"), "k.astype(x.dtype)"]
+)
 def test_attributes(cli, program):
     assert_like_numpy(cli, program)
 
 
 def test_every_function_has_a_case():
-    assert {name for name, _ in CALLS} | set(re.findall(r"(\w+)\(", str(KINDS))) & set(FUNCTIONS) | set(RANDOM) == set(
-        FUNCTIONS
-    )
+    called = set(re.findall(r"(\w+)\(", str([KINDS, test_names.PROGRAMS, test_names.ENDINGS])))
+    assert {name for name, _ in CALLS} | called & set(FUNCTIONS) | set(RANDOM) == set(FUNCTIONS)
 
 
 def test_the_manual_lists_exactly_what_there_is():
@@ -142,7 +144,7 @@ def test_the_manual_lists_exactly_what_there_is():
     assert sorted(name for row in rows("Functions") for name in names(row[0])) == sorted(FUNCTIONS)
     assert {old: new for row in rows("Synonyms") for old, new in zip(*map(names, row), strict=True)} == SYNONYMS
     syntax = {kind.strip(): set(names(cell)) for kind, cell, *_ in rows("Syntax")}
-    assert (syntax["Constants"], syntax["Attributes"]) == ({*CONSTANTS}, {*ATTRIBUTES})
+    assert (syntax["Constants"], syntax["Attributes"]) == ({*CONSTANTS}, {*ATTRIBUTES, *CALLED})
 
 
 @pytest.mark.parametrize("value", [1e-3, 0.1, -7e22])

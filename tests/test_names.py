@@ -60,6 +60,9 @@ ENDINGS = {
     "x": lambda x: x,
     "mean(x, axis=('lat', 'lon'))": lambda x: x.mean(("lat", "lon")),
     "max(x, axis='time')": lambda x: x.max("time"),
+    "x.sel(time=slice('2000-03', '2000-06'))": lambda x: x.isel(
+        time=(x.time.dt.year == 2000).values & x.time.dt.month.isin(range(3, 7)).values
+    ),
     "x[0]": lambda x: x[0],
     "diff(x, axis='time')": lambda x: x.diff("time"),
     "x.sel(lat=52, method='nearest')": lambda x: x.sortby("lat").sel(lat=52, method="nearest"),

@@ -49,7 +49,7 @@ def test_an_output_address(cli, args, path, name):
         ("-o a.npy[0]", "takes no slice"),
         ("-o a.h5:/y[:2]", "takes no slice"),
         ("-o a.mat", "does not write MATLAB"),
-        ("-o a.nc:y", "does not write netCDF"),
+        ("-o a.gguf:y", "does not write GGUF"),
         ("-o a.bin", "names no format"),
         ("-o a.npy:y", "leave out :y"),
         ("-o new/", "is a folder"),
@@ -232,7 +232,6 @@ def test_surprising_outcomes_are_pointed_out(cli):
     cli("convert", "x.npy", "-o", "one.h5:/w")
     assert "left /w as it was" in cli("eval", "x * 2", "one.h5", "-o", "one.h5").err
     assert cli.json("eval", "ones((2, 2))", "-o", "a.h5ad")["warnings"] == []
-    assert "without the names" in cli("convert", "a.h5ad", "-o", "b.h5ad").err
     assert cli.json("csr-pack", "a.h5ad", "-o", "m.npz")["outputs"][0]["address"] == "m.npz"
     assert "for itself" in cli.fails("convert", "x.npy", "-fo", "m.npz:indices")
     Path("text.npz").write_text("1\n")

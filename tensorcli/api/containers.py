@@ -58,6 +58,9 @@ class Container:
         session.opened += [
             Opened(self._reader.label(it.name), None, it, value) for it, value in zip(found, values, strict=True)
         ]
+        # What describes the other tensors' axes is only copied, unless there are no others.
+        self._coordinates = {it.name for it in found if it.names and self._reader.is_incidental(it.name)}
+        self._coordinates = self._coordinates if len(self._coordinates) < len(found) else set()
         # A model's step counts and token ids are not weights.
         self._floats = [value for value in values if kind(value.dtype) == "f"]
         with about(address):
@@ -71,7 +74,7 @@ class Container:
                 matched(settings.apply, it.name, group)
                 if settings.apply
                 else ()
-                if can_take(value, self._floats) and not (value.names and self._reader.is_incidental(it.name))
+                if can_take(value, self._floats) and it.name not in self._coordinates
                 else None,
             )
             for it, value in zip(found, values, strict=True)
@@ -130,7 +133,8 @@ class Container:
         keeps_dtype = (
             session.dtype and kind(session.dtype) == "f" and self._floats and kind(value.dtype) != "f" and not result
         )
-        is_copy = session.settings.apply and member.stars is None
+        is_coordinate = output.format == "netcdf" and member.name in self._coordinates
+        is_copy = is_coordinate or (session.settings.apply and member.stars is None)
         value = value if keeps_dtype or is_copy or role == "indices" else session.as_asked(value)
         # A .npz has one sparse matrix at most, without a name.
         may_stay_sparse = len(self._names) == 1 or output.format != "npz" or not target.name

@@ -157,7 +157,7 @@ class Netcdf3Reader(Reader):
 
     def is_incidental(self, name: str) -> bool:
         variables = self._header.variables
-        return name in variables[name].axes or any(
+        return variables[name].axes[: 1 if variables[name].dtype.kind == "S" else None] == (name,) or any(
             name in coordinates.pointed_to(it.attributes) for it in variables.values()
         )
 
