@@ -121,6 +121,9 @@ def test_sel(cli, rng, text, picks):
         ("x.sel(area=1)", "runs along several axes"),
         ("x[:, [0, 0]].sel(lat=60.1)", "at 0 and at 1"),
         ("mean(x, axis='level')", "the axes are time, lat, lon"),
+        ("mean(x, axis='lon', by=x.lat)", "cannot weigh or group the axis lon"),
+        ("x.sel(lat=slice(0, 60, 1.5))", "counts positions"),
+        ("x.sel(lat=nan, method='nearest')", "has no label nan"),
         ("x.latt", "did you mean lat"),
         ("x + x.time", "the times of time"),
         ("x[:4][x.lat > 0]", "stands at axis 0"),
@@ -325,6 +328,7 @@ def test_tables_keep_their_labels(cli):
     assert cli("eval", "t + u", "t.csv", "u.csv", "--labels").out == b'row,May,June\nAyr,11,55\n"Bath, UK",77,22\n'
     assert cli("argmax", "t.csv", "--axis", "column", "--labels").out == b'row,column\nAyr,June\n"Bath, UK",May\n'
     assert cli("where", "-e", "x > 4", "t.csv", "--labels").out == b'row,column\nAyr,June\n"Bath, UK",May\n'
+    assert cli.result("eval", "x - min(x, axis='column')", "t.csv").tolist() == [[0, 4], [5, 0]]
     assert cli("show", "t.csv", "-q").out.decode().split() == ["May", "June", "Ayr", "1", "5", "Bath,", "UK", "7", "2"]
     assert cli.json("info", "t.csv")["files"][0]["tensors"][0]["axes"] == ["row", "column"]
 
@@ -340,3 +344,47 @@ def test_the_library_has_the_same(cli, rng):
     with pytest.warns(UserWarning, match="different orders"):
         assert not (a - tc.open("b.nc")).any()
     assert (a - tc.open("b.nc", ignore_labels=True)).any()
+
+
+@pytest.mark.parametrize(
+    ("program", "oracle"),
+    [
+        ("y - y.lat[argmin(y, axis='lat')]", lambda y, lat: y - lat[y.argmin(0)]),
+        ("y[[3, 2, 1, 0]] - mean(y, axis='lon')", lambda y, lat: (y - y.mean(1, keepdims=True))[::-1]),
+        ("y[::-1] * y.lat", lambda y, lat: (y * lat[:, None])[::-1]),
+        ("y[::-1][y.lat > 10]", lambda y, lat: y[lat > 10][::-1]),
+        ("y[:, int64(y.lon / 90 + 1) % 4].lon", lambda y, lat: [90, 180, 270, 0]),
+        ("y - y.transpose('lon', 'lat')", lambda y, lat: 0 * y),
+        ("take_along_axis(y, argsort(y.transpose('lon', 'lat'), 'lat'), 'lat')", lambda y, lat: np.sort(y, 0)),
+        ("average(y, axis=1, weights=y[:, 0])", lambda y, lat: np.average(y, 1, y[:, 0])),
+        ("z = x[:4]; z[:, 0] = z[:, :, 0]; z[0, 0]", lambda y, lat: y[:, 0]),
+    ],
+)
+def test_square_grids(cli, rng, program, oracle):
+    (x := climate(rng)).to_netcdf("x.nc")
+    np.testing.assert_allclose(cli.result("eval", f"y = x[0]; {program}", "x.nc"), oracle(x.values[0], x.lat.values))
+
+
+def test_a_missing_time_is_in_no_group_and_no_period(cli):
+    time = np.array(["2001-01-05", "NaT", "2001-02-05"], "M8[ns]")
+    xr.DataArray([1.0, 2, 4], {"time": time}).to_netcdf("x.nc")
+    assert cli("show", "x.nc", "-q").out.split() == b"2001-01-05 1.0 2.0 2001-02-05 4.0".split()
+    assert cli.result("eval", "sum(x, by=x.time.month)", "x.nc").tolist() == [1, 4]
+    assert cli.result("eval", "x.sel(time=slice(None, '2002'))", "x.nc").tolist() == [1, 4]
+    assert cli.result("eval", "x[x.time == x.time[argmax(x)]]", "x.nc").tolist() == [4]
+
+
+def test_an_updated_netcdf_file_loses_nothing(cli, rng):
+    (data := climate(rng).to_dataset().assign_attrs(source="a model")).to_netcdf("x.nc")
+    assert "warning" not in cli("eval", "2 * x", "x.nc", "-fo", "x.nc").err
+    xr.testing.assert_identical(xr.load_dataset("x.nc", decode_times=CODER).sst.drop_attrs(), 2 * data.sst.drop_attrs())
+    assert xr.load_dataset("x.nc", decode_times=CODER).source == "a model"
+    data["edges"], data.lat.attrs["bounds"] = (("lat", "side"), np.zeros((4, 2))), "edges"
+    data.to_netcdf("x.nc")
+    assert "also holds edges" in cli.fails("eval", "2 * x", "x.nc", "-fo", "x.nc")
+
+
+def test_labels_in_other_units_are_not_joined(cli):
+    for units in ("hPa", "Pa"):
+        xr.DataArray([1.0], {"level": ("level", [500], {"units": units})}).to_netcdf(f"{units}.nc")
+    assert "are in Pa, hPa" in cli.fails("concat", "hPa.nc", "Pa.nc", "-o", "y.nc")

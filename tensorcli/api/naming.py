@@ -1,14 +1,15 @@
 """Names for the commands that call operations themselves, and for outputs."""
 
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from tensorcli.core import notices
+from tensorcli.core.errors import Error, listing
 from tensorcli.core.names import ROWS, Column, Names
-from tensorcli.formats.destinations import Output
+from tensorcli.formats.base import Reader
 from tensorcli.ir.value import Value, from_tensor
 from tensorcli.ops import shaping
 from tensorcli.ops.arguments import as_axes
@@ -40,27 +41,34 @@ def variable_name(names: Names) -> str:
     return f"/{names.title}" if names.title and not is_taken and not names.legend else "/data"
 
 
-def annotations(names: Names, output: Output) -> Iterator[tuple[Output, Value]]:
+def annotations(names: Names, readers: Iterable[Reader]) -> Iterator[tuple[str, Value]]:
     """For a new `.h5ad`: the other tensors of the source, for the cells and genes that remain."""
-    rows: dict[str, Column] = {
+    rows = {
         key: it.column
         for it in names.coordinates
-        if it.name == ROWS
-        and len(names.axes) == 2
-        and (key := ("obs", "var")[it.axes[0]]) == it.column.attributes["table"]
+        for axis, key in enumerate(("obs", "var"))
+        if it[:2] == (ROWS, (axis,)) and it.column.attributes["table"] == key
     }
-    if output.name != "/X" or os.path.exists(output.path):
-        return
-    for reader in dict.fromkeys(column.attributes["reader"] for column in rows.values()):
-        for name in reader.names():
+    left_out = dict[str, None]()
+    for reader in dict.fromkeys([*(column.attributes["reader"] for column in rows.values()), *readers]):
+        for name in reader.names() if reader.format == "AnnData" else ():
             keys = next((keys for start, keys in ANNOTATIONS.items() if name.startswith(start)), ())
-            is_own = all(key in rows and rows[key].attributes["reader"] is reader for key in keys)
-            if keys and is_own and name.count("/") == 2:
+            if not keys or name.count("/") != 2:
+                continue
+            if not all(key in rows and rows[key].attributes["reader"] is reader for key in keys):
+                left_out[name] = None
+                continue
+            try:
                 (tensor := reader.open(name).ready()).label = reader.label(name)
-                value = from_tensor(tensor)
-                for axis, key in enumerate(keys):
-                    value = selecting.taken(value, axis, rows[key].stored)
-                yield output._replace(name=name), value
+            except Error as error:
+                notices.warn(f"left out {name}, which {error}")
+                continue
+            value = from_tensor(tensor)
+            for axis, key in enumerate(keys):
+                value = selecting.taken(value, axis, rows[key].stored)
+            yield name, value
+    if left_out and "obs" not in rows:
+        notices.warn(f"the rows are not those of one input, so these are left out: {listing(left_out)}")
 
 
 def _speller(names: Names, axis: int) -> Callable[[int], str]:

@@ -272,14 +272,15 @@ class Session:
             if old and output.replaces(path, name) and (old.axes, old.coordinates) == (names.axes, names.coordinates):
                 value = value.named(None)  # what it replaces has them already
         self.results.add(role, output, value, may_stay_sparse, beside)
-        for own, annotation in naming.annotations(names, output) if output.format == "h5ad" else ():
-            if own not in self.outputs.values():
-                self.results.add_output(own)
-                self.results.add("annotation", own, annotation, True, beside)
+        if output.format == "h5ad" and output.name == "/X" and not os.path.exists(output.path):
+            for name, annotation in naming.annotations(names, [it.input.reader for it in self.opened if not it.files]):
+                if (own := output._replace(name=name)) not in self.outputs.values():
+                    self.results.add_output(own)
+                    self.results.add("annotation", own, annotation, True, beside)
 
     def _warn_of_surprises(self, opened: Opened, output: Output, typed: str) -> None:
         name = opened.input.name
-        if opened.address == typed and name and name != output.name:
+        if opened.address == typed and name and name != output.name and output.format != "netcdf":
             self.warn(f"added {output}, and left {name} as it was; to replace it, write to {typed}:{name}")
 
     def run(self, watched: Mapping[str, Value]) -> dict[str, Tally]:

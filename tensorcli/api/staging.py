@@ -53,7 +53,8 @@ class Staging(ExitStack):
 
     def final(self, item: Item, report: Report) -> Report:
         """A report with the addresses that the user knows."""
-        for output, address in zip(report.get("outputs", ()), item.outputs, strict=False):
+        asked_for = (output for output in report.get("outputs", ()) if output["role"] != "annotation")
+        for output, address in zip(asked_for, item.outputs, strict=False):
             output["address"] = address
         if "error" in report and (staged := next((path for path in self._meant if path in report["error"]), None)):
             report["error"] = report["error"].replace(staged, self._meant[staged])

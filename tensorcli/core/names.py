@@ -1,6 +1,7 @@
 """The names of a tensor's axes, and the labels along them. Labels are read only when they are needed."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -8,12 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorcli.core.arrays import Array
+from tensorcli.core.errors import Error
 
 NO_ATTRIBUTES: Mapping[str, Any] = MappingProxyType({})
 
 
 class Column:
     """Labels: numbers, times, or text as objects. The masked ones are missing."""
+
+    is_gathered = False  # picked in an order of the program's own, and not by a slice or a mask
+    are_groups = False  # the keys of a `by=`
 
     def __init__(
         self, read: Callable[[], Array], attributes: Mapping[str, Any] = NO_ATTRIBUTES, source: Hashable = None
@@ -41,8 +46,10 @@ class Column:
         """Read it now, while its file is open."""
         return self.values
 
-    def changed(self, change: Callable[[Array], Array]) -> Column:
-        return Column(lambda: change(self.stored), self.attributes, self.source)
+    def changed(self, change: Callable[[Array], Array], gathers: bool = False) -> Column:
+        new = Column(lambda: change(self.stored), self.attributes, self.source)
+        new.is_gathered, new.are_groups = self.is_gathered or gathers, self.are_groups
+        return new
 
     @cached_property
     def is_time(self) -> bool:
@@ -78,7 +85,8 @@ class Column:
 
         values = self.values.reshape(-1)[places if isinstance(places, slice) else np.array(places, int)]
         if self.is_time:
-            return times.texts_of(times.dates_of(values, self.attributes))
+            with suppress(Error):  # their numbers say more than nothing
+                return times.texts_of(times.dates_of(values, self.attributes))
         if values.dtype == object:
             return list(np.ma.filled(values, "").tolist())
         return ["" if value is np.ma.masked else str(value) for value in values]
@@ -124,7 +132,8 @@ class Names(NamedTuple):
     def picked(self, axis: int, places: Array | slice) -> Names:
         def picked(coordinate: Coordinate) -> Coordinate:
             index = (*[slice(None)] * coordinate.axes.index(axis), places)
-            return coordinate._replace(column=coordinate.column.changed(lambda stored: stored[index]))
+            gathers = not isinstance(places, slice) and places.dtype != bool
+            return coordinate._replace(column=coordinate.column.changed(lambda stored: stored[index], gathers))
 
         return self._replace(coordinates=tuple(picked(it) if axis in it.axes else it for it in self.coordinates))
 

@@ -1,7 +1,7 @@
 """Times as CF keeps them: numbers, with units such as "days since 1850-01-01" and a calendar."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from tensorcli.core.errors import Error, without_warnings
 FIELDS = {"year": 1 << 24, "month": 13, "day": 32, "hour": 24, "minute": 60, "second": 60, "millisecond": 1000}
 UNITS = r"(?i)\s*(days?|d|hours?|hrs?|h|minutes?|mins?|(milli|micro)?seconds?|secs?|s)\s+since\s+-?\d"
 DATE = r"(-?\d{1,7})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d))?)?)?)?)?Z?"
+NOT_A_TIME = -(2**63)  # as NumPy and xarray store it
 
 
 def is_time(attributes: Mapping[str, Any]) -> bool:
@@ -25,16 +26,16 @@ def encoding_of(attributes: Mapping[str, Any]) -> tuple[str, str]:
 
 
 def dates_of(numbers: Array, attributes: Mapping[str, Any]) -> list[Any]:
+    """None for a missing one."""
     import cftime
 
-    units, calendar = encoding_of(attributes)
-    if np.ma.is_masked(numbers) or not np.isfinite(numbers).all():
-        raise Error("some of the times are missing")
+    (units, calendar), known = encoding_of(attributes), np.ma.compressed(numbers)
     try:
         with without_warnings():
-            return list(cftime.num2date(np.ravel(np.asarray(numbers)), units, calendar)) if numbers.size else []
+            dates: Iterator[Any] = iter(np.ravel(cftime.num2date(known, units, calendar)) if known.size else [])
     except (ValueError, OverflowError) as error:
         raise Error(f"times in {units!r} of the {calendar} calendar cannot be read: {error}") from None
+    return [None if is_gap else next(dates) for is_gap in np.ma.getmaskarray(numbers).flat]
 
 
 def numbers_of(dates: list[Any], attributes: Mapping[str, Any]) -> Array:
@@ -44,8 +45,9 @@ def numbers_of(dates: list[Any], attributes: Mapping[str, Any]) -> Array:
     units, calendar = encoding_of(attributes)
     try:
         with without_warnings():
-            own = [_date([*_fields(it)[:-1], it.microsecond], calendar) for it in dates]
-            return np.array(cftime.date2num(own, units, calendar) if own else [], np.float64)
+            own = [_date([*_fields(it)[:-1], it.microsecond], calendar) for it in dates if it]
+            numbers = iter(np.ravel(cftime.date2num(own, units, calendar)) if own else [])
+            return np.ma.masked_invalid(np.array([next(numbers) if it else np.nan for it in dates], np.float64))
     except ValueError as error:
         raise Error(f"the times do not all fit the {calendar} calendar: {error}") from None
 
@@ -68,7 +70,7 @@ def _key(fields: list[int]) -> int:
 
 
 def keys_of(dates: list[Any]) -> Array:
-    return np.array([_key(_fields(date)) for date in dates], np.int64)
+    return np.array([_key(_fields(date)) if date else NOT_A_TIME for date in dates], np.int64)
 
 
 def period(text: str) -> tuple[int, int]:
@@ -82,8 +84,8 @@ def period(text: str) -> tuple[int, int]:
 
 
 def texts_of(dates: list[Any]) -> list[str]:
-    has_hours = any(any(_fields(date)[3:]) for date in dates)
-    return [date.isoformat(" ") if has_hours else date.isoformat(" ").partition(" ")[0] for date in dates]
+    has_hours = any(any(_fields(date)[3:]) for date in dates if date)
+    return [date.isoformat(" ").rsplit(" ", not has_hours)[0] if date else "" for date in dates]
 
 
 def number_of(text: str, attributes: Mapping[str, Any]) -> float:

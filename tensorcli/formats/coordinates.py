@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorcli.core import times
 from tensorcli.core.arrays import Array
 from tensorcli.core.coding import Coded
 from tensorcli.core.names import Column
@@ -39,7 +40,13 @@ def texts_of(stored: Array) -> Array:
 
 
 def column_of(tensor: Tensor, attributes: Mapping[str, Any], source: Hashable) -> Column:
-    return Column(partial(_decoded, tensor), descriptive(attributes), source)
+    described = descriptive(attributes)
+    return Column(partial(_times if times.is_time(described) else _decoded, tensor), described, source)
+
+
+def _times(tensor: Tensor) -> Array:
+    gaps = np.ma.filled(~np.isfinite(values := _decoded(tensor)) | (values == times.NOT_A_TIME), True)
+    return np.ma.array(values, mask=gaps) if gaps.any() else values
 
 
 def _decoded(tensor: Tensor) -> Array:

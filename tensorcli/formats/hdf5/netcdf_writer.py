@@ -1,7 +1,7 @@
 """Write netCDF-4: HDF5 in which every axis has a scale, and text attributes have a fixed length."""
 
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from tensorcli.core.files import File
 from tensorcli.core.names import Names
 from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import Sink
-from tensorcli.formats import registry
+from tensorcli.formats import coordinates, registry
 from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.hdf5 import netcdf4
 from tensorcli.formats.hdf5.writer import Hdf5Writer
@@ -23,6 +23,7 @@ class NetcdfWriter(Hdf5Writer):
     holds_sparse = False
     is_netcdf = True
     _old_variables: tuple[str, ...] = ()
+    _old_bounds: tuple[str, ...] = ()
 
     @classmethod
     def stored_type(cls, dtype: DType) -> DType:
@@ -42,12 +43,20 @@ class NetcdfWriter(Hdf5Writer):
         return None
 
     def expect(self, old: File) -> None:
-        with closing(registry.reader_for(old)(old, self.workspace, ReadOptions())) as reader:
+        with suppress(Error), closing(registry.reader_for(old)(old, self.workspace, ReadOptions())) as reader:
             self._old_variables = tuple(self.full_name(it) for it in reader.names() if not reader.is_incidental(it))
+            self._old_attributes = reader.attributes("")
+            # Coordinates give way to the result's. Nothing would stand for their bounds.
+            keys = [key for key in coordinates.POINTING if key != "coordinates"]
+            named = {it for name in reader.names() for it in coordinates.pointed_to(reader.attributes(name), keys)}
+            self._old_bounds = tuple(self.full_name(it) for it in sorted(named) if reader.find(it))
 
     def close(self) -> None:
-        lost = [name[1:] for name in self._old_variables if name not in self.shapes]
-        if lost and len(self._old_variables) > 1:
+        is_update = any(name in self.shapes for name in self._old_variables)
+        lost = [name[1:] for name in (*self._old_variables, *self._old_bounds) if name not in self.shapes]
+        if lost and (is_update or len(self._old_variables) > 1):
             raise Error(f"also holds {listing(lost)}, and a netCDF file is only replaced whole; write to a new file")
+        if is_update:
+            self.describe("", self._old_attributes)
         self.root.attrs["_NCProperties"] = np.bytes_(f"version=2,{netcdf4.OWN_MARK}")
         super().close()

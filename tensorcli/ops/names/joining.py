@@ -23,7 +23,7 @@ def joined(
     if len({len(value.shape) for value in values}) > 1 or not (values[0].shape or stack):
         return join(values, place)
     place = checked_axis(place, (*values[0].shape, 1) if stack else values[0].shape)
-    values = [_like(values[0], value) for value in values]
+    values = [pairing.like(values[0], value) for value in values]
     roles = [None if at == place and not stack else at for at in range(len(first.axes))]
     result = join(values := pairing.aligned(values, [roles] * len(values)), place)
     places = [at + (stack and at >= place) for at in range(len(roles))]
@@ -37,12 +37,6 @@ def joined(
     names = names._replace(axes=(*names.axes[:place], name, *names.axes[place + 1 :]))
     along = () if stack else _along(place, all_names)
     return result.named(names._replace(coordinates=(*names.coordinates, *along)))
-
-
-def _like(first: Value, value: Value) -> Value:
-    a, b = first.names, value.names
-    is_same = a and b and {*a.axes} == {*b.axes} and not (a.inputs & b.inputs and a.is_turned != b.is_turned)
-    return pairing.turned_to(value, a.axes) if a and is_same and pairing.goes_by_name([first, value]) else value
 
 
 def _along(axis: int, all_names: Sequence[Names]) -> list[Coordinate]:
@@ -65,6 +59,8 @@ def _joined(name: str, parts: Sequence[Column]) -> Column:
     def in_first_units(part: Column) -> Array:
         if (part.is_time, part.is_text) != (first.is_time, first.is_text):
             raise Error(f"the inputs' labels of {name} are of different kinds, and cannot be joined")
+        if not part.is_time and len(units := {it.attributes.get("units") for it in (first, part)} - {None}) > 1:
+            raise Error(f"the inputs' labels of {name} are in {listing(sorted(map(str, units)))}, and cannot be joined")
         is_alike = not part.is_time or times.encoding_of(part.attributes) == times.encoding_of(attributes)
         return part.values if is_alike else times.numbers_of(part.dates, attributes)
 

@@ -69,8 +69,11 @@ def attribute(subject: Value | Labels, name: str) -> Value | Labels:
     names = subject.names
     assert names
     if isinstance(subject, Labels) and subject.column.is_time and name in TIME_FIELDS:
-        fields = [getattr(date, TIME_FIELDS[name]) for date in subject.column.dates]
-        return as_tensor(np.array(fields, np.int64).reshape(subject.column.values.shape), names._replace(title=name))
+        fields = [getattr(date, TIME_FIELDS[name], 0) for date in subject.column.dates]
+        gaps = np.ma.getmaskarray(subject.column.values)
+        return as_tensor(
+            np.ma.array(fields, np.int64, mask=gaps.ravel()).reshape(gaps.shape), names._replace(title=name)
+        )
     _, axes, column = coordinate_named(names, name)
     own = names.mapped(axes)._replace(attributes={}, title=name, is_of_labels=True, is_turned=False)
     if column.is_text or column.is_time:
@@ -121,6 +124,8 @@ def compared(name: str, a: Any, b: Any) -> Value:
     if not isinstance(a, Labels):
         mirrored = name.replace("less", "greater") if "less" in name else name.replace("greater", "less")
         return compared(mirrored, b, a)
+    if isinstance(b, Labels) and (not a.shape or not b.shape) and a.shape != b.shape:
+        return compared(name, *(it if it.shape else it.column.texts()[0] for it in (a, b)))
     if isinstance(b, Labels):
         if (a.column.is_time, a.column.keys.shape) != (b.column.is_time, b.column.keys.shape):
             raise Error(f"{a.name} and {b.name} cannot be compared: they are not as many labels of one kind")

@@ -29,8 +29,6 @@ def comparable(a: Column, b: Column) -> tuple[Array, Array] | None:
 
 def _order(name: str, first: Column, other: Column, is_strict: bool) -> Array | None:
     """Where the other has each label of the first. None if they pair by position."""
-    if first is other or (first.source is not None and first.source == other.source):
-        return None
     if (first.attributes, first.stored.dtype) == (other.attributes, other.stored.dtype) and np.array_equal(
         first.stored, other.stored
     ):
@@ -72,7 +70,14 @@ def in_order_of(first: Value, axis: int, other: Value, own: int, is_strict: bool
         return other
     if (first.shape[axis] == 1) != (other.shape[own] == 1) or not (ours := a.labels(axis)):
         return other
-    if not (theirs := b.labels(own)) or (order := _order(str(a.axes[axis]), ours, theirs, is_strict)) is None:
+    if not (theirs := b.labels(own)) or ours is theirs:
+        return other
+    if ours.source is not None and ours.source == theirs.source:
+        # Slices of one input pair by position, as in `x[1:] - x[:-1]`. Labels themselves stay with their cells.
+        if not (ours.is_gathered or theirs.is_gathered or a.is_of_labels or b.is_of_labels):
+            return other
+        is_strict = False
+    if (order := _order(str(a.axes[axis]), ours, theirs, is_strict)) is None:
         return other
     if np.array_equal(order[::-1], np.arange(len(order))):
         return shaping.flip(other, own).named(b.picked(own, order))
@@ -114,19 +119,34 @@ def _fit(values: Sequence[Value]) -> bool:
 
 
 def goes_by_name(values: Sequence[Value]) -> bool:
-    all_names = [
-        value.names for value in values if value.names and not (value.names.by_position or value.names.is_table)
-    ]
+    all_names = [value.names for value in values if value.names and not value.names.by_position]
     if len(all_names) < len(values) or any(None in it.axes or len({*it.axes}) < len(it.axes) for it in all_names):
         return False
     for a, b in combinations(all_names, 2):
         ours, theirs, is_kin = {*a.axes}, {*b.axes}, bool(a.inputs & b.inputs)
-        if not is_kin and not (ours <= theirs or theirs <= ours) and (not ours & theirs or _fit(values)):
-            return False  # as with lat in one file and latitude in the other
+        if not is_kin and (a.is_table or b.is_table or not ours & theirs):
+            return False
+        if not is_kin and not (ours <= theirs or theirs <= ours) and _fit(values):
+            # As with lat in one file and latitude in the other.
+            notices.warn(
+                f"the axes of {' and '.join(map(outline, values))} are paired by position, as their names differ"
+            )
+            return False
         is_own_transpose = is_kin and ours == theirs and a.axes != b.axes and a.is_turned != b.is_turned
         if is_own_transpose and not (a.is_of_labels or b.is_of_labels) and _fit(values):
             return False
     return True
+
+
+def like(first: Value, other: Value) -> Value:
+    """With its axes in the first's order, if it has the same ones."""
+    if first.names and other.names and {*first.names.axes} == {*other.names.axes} and goes_by_name([first, other]):
+        return turned_to(other, first.names.axes)
+    return other
+
+
+def by_position(values: Sequence[Value]) -> list[Value]:
+    return aligned(values, [range(-len(value.shape), 0) for value in values])
 
 
 def broadcast(values: Sequence[Value]) -> list[Value]:
@@ -135,7 +155,7 @@ def broadcast(values: Sequence[Value]) -> list[Value]:
         widest_first = sorted(values, key=lambda value: -len(value.shape))
         axes = [*dict.fromkeys(name for value in widest_first if value.names for name in value.names.axes)]
         values = [turned_to(value, axes) for value in values]
-    values = aligned(values, [range(-len(value.shape), 0) for value in values])
+    values = by_position(values)
     if not _fit(values) and all(value.names for value in values):
         raise Misfit(f"{' and '.join(map(outline, values))} do not broadcast")
     return list(values)

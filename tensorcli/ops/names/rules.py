@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorcli.core.arrays import Array
+from tensorcli.core.errors import Error, listing
 from tensorcli.core.names import Column, Names
 from tensorcli.ir import graph
 from tensorcli.ir.later import call, changed, contents
@@ -32,6 +33,7 @@ class Call:
         self.given = bound.arguments
         self.key = "a" if name == "compress" else next(iter(self.given), "")
         names = names_of(self.given.get(self.key))
+        self.names_axes = any(isinstance(it, str) for it in contents([*self.given.values()]))
         for key in self.given.keys() & AXIS_PARAMETERS if RULES.get(name) is not _joining else ():
             self.given[key] = (
                 pairing.axis_of(names, self.given[key]) if key != "order" or name == "transpose" else self.given[key]
@@ -92,7 +94,7 @@ def _element_wise(it: Call) -> Any:
     if it.name == "where" and len(it.given) == 1:
         return it.run()
     is_listed = any(isinstance(own, tuple) for own in it.given.values()) and it.name != "choose"
-    given, tensors = pairing.with_tensors(it.given, list if is_listed else pairing.broadcast)
+    given, tensors = pairing.with_tensors(it.given, pairing.by_position if is_listed else pairing.broadcast)
     if not any(tensor.names for tensor in tensors) or it.name in ("allclose", "view"):
         return it.run(**given)
     carriers = [own for own in contents([*given.values()][it.name == "where" :]) if isinstance(own, Value)]
@@ -118,11 +120,16 @@ def _reduction(it: Call) -> Any:
         own = [names.axes[axis] for axis in axes]
         if other.names and {*other.names.axes} == {*own} and pairing.goes_by_name([value, other]):
             other = pairing.turned_to(other, own)
+        elif other.names and other.names.is_of_labels and {*other.names.axes} <= {*names.axes} - {*own}:
+            raise Error(
+                f"what goes along {pairing.outline(other)} cannot weigh or group the axis {listing(map(str, own))}"
+            )
         roles = axes if len(other.shape) == len(axes) else [None] * len(other.shape)
         return pairing.aligned([value, other], [range(rank), roles])[1]
 
     if isinstance(weights := it.get("weights"), Value) and weights.names and weights.shape:
-        if pairing.goes_by_name([value, weights]) and {*weights.names.axes} <= {*names.axes}:
+        fits = {*weights.names.axes} <= {*names.axes} and any(names.axes[at] in weights.names.axes for at in axes)
+        if fits and pairing.goes_by_name([value, weights]):
             changes["weights"] = shaping.broadcast_to(pairing.broadcast([value, weights])[1], value.shape)
         else:
             changes["weights"] = along(weights, [*range(rank)] if len(weights.shape) == rank else axes)
@@ -140,7 +147,9 @@ def _reduction(it: Call) -> Any:
     )
 
     def grouped(keys: Value, groups: Column | None, value: Value, changes: dict[str, Any]) -> Any:
-        own = kept.with_labels(place, groups) if groups else kept.without_labels(place)
+        own = kept.without_labels(place)
+        if groups:
+            groups.are_groups, own = True, kept.with_labels(place, groups)
         return it.naming(it.run(**{it.key: value}, by=keys, **changes), partial(_ending_in, own))
 
     def by_numbers(found: Array, value: Value, changes: dict[str, Any]) -> Any:
@@ -175,7 +184,7 @@ def _other_cells(it: Call) -> Any:
     names, changes = it.names.without_labels(*as_axes(axes, it.subject.shape)), {}
     if isinstance(indices := it.get("indices"), Value) and len(indices.shape) == len(names.axes):
         roles = [None if axis in as_axes(axes, indices.shape) else axis for axis in range(len(names.axes))]
-        changes["indices"] = pairing.aligned([it.subject, indices], [roles, roles])[1]
+        changes["indices"] = pairing.aligned([it.subject, pairing.like(it.subject, indices)], [roles, roles])[1]
 
     def of(result: Value) -> Names | None:
         lengths = zip(result.shape, it.subject.shape, strict=False)
@@ -191,7 +200,7 @@ def _transposing(it: Call) -> Any:
         return result
     lengths = it.run(**{it.key: typed(graph.zeros(tuple(range(2, rank + 2)), it.subject.dtype))}).shape
     olds = [length - 2 if length > 1 else None for length in lengths]
-    is_turned = (kept := [old for old in olds if old is not None]) != sorted(kept)
+    is_turned = (kept := [old for old in olds if old is not None]) != sorted(kept) and not it.names_axes
     return result.named(names.mapped(olds)._replace(is_turned=names.is_turned != is_turned))
 
 
@@ -299,6 +308,7 @@ def _leniently(it: Call) -> Any:
     """Without knowing which axes meet, it is only sure that the same labels belong in the same order."""
 
     def aligned(values: list[Value]) -> list[Value]:
+        values = [pairing.like(values[0], own) if it.name == "array_equal" else own for own in values]
         return pairing.aligned(values, [own.names.axes if own.names else () for own in values], is_strict=False)
 
     return it.run(**pairing.with_tensors(it.given, aligned)[0])

@@ -12,7 +12,7 @@ from tensorcli.core.names import Column, Names
 from tensorcli.ir.later import call
 from tensorcli.ir.value import Labels, Value, as_result
 from tensorcli.ops import indexing, shaping
-from tensorcli.ops.arguments import as_list, plain
+from tensorcli.ops.arguments import as_integer, as_list, plain
 from tensorcli.ops.names import pairing
 from tensorcli.ops.names.labels import (
     as_tensor,
@@ -81,9 +81,7 @@ def indexed(subject: Any, items: tuple[Any, ...]) -> Any:
         places = [range(len(own.shape)), range(axis, axis + len(new))]
         return own.named(pairing.merged([own, item], own.shape, places))
 
-    # An index that is made of labels, as in `monthly[x.time.month - 1]`, brings its own axis.
-    brings_axis = not shaping.is_mask(item) and item.names and item.names.is_of_labels and item.names.coordinates
-    if others or len(item.shape) != 1 or not names or brings_axis:
+    if others or len(item.shape) != 1 or not names or _brings_axis(item, names, axis):
         return call(named, indexing.indexed(value, items))
 
     def with_labels(found: Array, value: Value) -> Any:
@@ -100,14 +98,20 @@ def indexed(subject: Any, items: tuple[Any, ...]) -> Any:
     return with_array(item, with_labels, value)
 
 
+def _brings_axis(index: Value, names: Names, axis: int) -> bool:
+    """One along another axis does, and one that spreads groups again, as in `monthly[x.time.month - 1]`."""
+    if shaping.is_mask(index) or not (own := index.names) or not own.axes[0] or own.is_table or own.by_position:
+        return False
+    if own.axes[0] != names.axes[axis]:
+        return True
+    are_groups = (column := names.labels(axis)) and column.are_groups
+    return bool(own.is_of_labels and own.coordinates and (are_groups or not own.inputs & names.inputs))
+
+
 def _labels_at(labels: Labels, places: Value) -> Any:
     def picked(found: Array) -> Any:
         column = labels.column.changed(lambda stored: stored.reshape(-1)[found.reshape(-1)].reshape(found.shape))
-        return (
-            Labels(labels.name, column, places.names or Names((None,) * found.ndim))
-            if found.ndim
-            else column.texts()[0]
-        )
+        return Labels(labels.name, column, places.names or Names((None,) * found.ndim))
 
     return with_array(places, picked)
 
@@ -118,7 +122,8 @@ def assigned(assign: Callable[..., Any], subject: Any, items: tuple[Any, ...], n
 
     def paired(old: Value | None, value: Value, items: tuple[Any, ...], new: Any) -> Any:
         if old and old.shape:
-            new = pairing.broadcast([old, new])[1]
+            target, turned = pairing.broadcast([old, new])
+            new = turned if target.shape == old.shape else new
         return call(
             Value.named,
             assign(value.named(None), items, new.named(None) if old else new),
@@ -170,8 +175,10 @@ def _selected(subject: Any, name: str, wanted: Any, nearest: bool) -> Any:
     match wanted := plain(wanted):
         case slice():
             return at(subject, finder.between(wanted))
-        case Labels():
+        case Labels() if wanted.shape:
             return of_each(wanted.column.texts(), subject)
+        case Labels():
+            (wanted,) = wanted.column.texts()
         case Value() if len(wanted.shape) == 1:
             finder.narrow_to(wanted.dtype)
             return with_array(wanted, of_each, subject)
@@ -205,7 +212,7 @@ class _Finder:
         for label in labels:
             low, high = self._limits(label)
             places = np.sort(order[np.searchsorted(keys, low) : np.searchsorted(keys, high, "right")])
-            if self._nearest and len(order) and not column.is_text:
+            if self._nearest and len(order) and not column.is_text and low == low:
                 places = np.array([np.nanargmin(self._distances(label))])
             elif not len(places):
                 hint = "" if column.is_text else "; method='nearest' takes the nearest"
@@ -227,10 +234,12 @@ class _Finder:
     def between(self, limits: slice) -> Array:
         """Both ends count. Numbers and times may run in any order, and text goes from one label to the other."""
         column, ends = self._column, (limits.start, limits.stop)
+        if (step := 1 if limits.step is None else as_integer(limits.step, "a step, which counts positions,")) < 1:
+            raise Error("a step in sel must be 1 or more")
         if column.is_text:
             first, last = (None if end is None else self.each([end]) for end in ends)
             places = np.arange(0 if first is None else first[0], len(column.keys) if last is None else last[-1] + 1)
-            return places[:: limits.step]
+            return places[::step]
         low, high = (None if end is None else self._limits(end) for end in ends)
         falls = len(column.keys) > 1 and (np.diff(column.keys.astype(float)) < 0).all()
         if low and high and low[0] > high[1] and not falls:
@@ -239,4 +248,4 @@ class _Finder:
             )
         low, high = sorted((low, high)) if low and high and low[0] > high[1] else (low, high)
         inside = (column.keys >= low[0] if low else True) & (column.keys <= high[1] if high else True)
-        return np.flatnonzero(np.broadcast_to(inside, column.keys.shape))[:: limits.step]
+        return np.flatnonzero(inside & ~np.ma.getmaskarray(column.values))[::step]
