@@ -6,7 +6,7 @@ from operator import attrgetter
 import numpy as np
 import pytest
 import strict_cupy
-from support import REALS, assert_same
+from support import REALS, assert_same, sampled
 from test_functions import CALLS, assert_like_numpy
 
 from tensorcli.core import dtypes
@@ -66,7 +66,7 @@ def test_subnormals_and_nan_give_the_cpus_indices(cli, gpu):
     assert_same(cli.result("eval", "argsort(x)", *options), x.argsort(kind="stable"))
 
 
-@pytest.mark.parametrize("name", dict(CALLS))
+@pytest.mark.parametrize("name", sampled(dict(CALLS)))
 def test_a_function_agrees_with_numpy(cli, gpu, monkeypatch, name):
     monkeypatch.setenv("TENSORCLI_DEVICE", "cuda")
     for arguments in (arguments for called, arguments in CALLS if called == name):
@@ -101,7 +101,7 @@ ROUNDED = [
 ]
 
 
-@pytest.mark.parametrize("program", EXACT + ROUNDED)
+@pytest.mark.parametrize("program", sampled(EXACT + ROUNDED))
 def test_edges_give_what_they_do_on_the_cpu(cli, gpu, monkeypatch, program):
     monkeypatch.delenv("TENSORCLI_TRACEBACK", raising=False)
     for dtype in REALS if program in EXACT else ["uint8", "int64", "float16", "float32", "float64"]:

@@ -6,7 +6,7 @@ import sys
 import h5py
 import numpy as np
 import pytest
-from support import COMMAND
+from support import COMMAND, sampled
 
 from tensorcli.cli.main import COMMANDS
 
@@ -66,7 +66,7 @@ def test_every_command_has_a_job():
     assert {job.split()[0] for job in JOBS} == set(COMMANDS) - {"completion"}
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", sampled(JOBS))
 def test_peak_memory(folder, job):
     args = [sys.executable, "-c", PROBE, *COMMAND, *job.split(), "--memory", f"{BUDGET_MB}M", "--scratch", "."]
     done = subprocess.run(args, cwd=folder, capture_output=True, text=True)

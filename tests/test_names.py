@@ -388,3 +388,10 @@ def test_labels_in_other_units_are_not_joined(cli):
     for units in ("hPa", "Pa"):
         xr.DataArray([1.0], {"level": ("level", [500], {"units": units})}).to_netcdf(f"{units}.nc")
     assert "are in Pa, hPa" in cli.fails("concat", "hPa.nc", "Pa.nc", "-o", "y.nc")
+
+
+def test_a_plot_has_labels_at_its_ends(cli, rng):
+    climate(rng).to_netcdf("x.nc")
+    assert {b"2000-01-16", b"2001-02-16", b"60.1", b"-29.9"} <= {*cli("plot", "-e", "x[..., :1]", "x.nc").out.split()}
+    cli("plot", "-e", "mean(x, axis=('lat', 'lon'))", "x.nc", "-o", "series.png")
+    assert Path("series.png").read_bytes().startswith(b"\x89PNG")

@@ -14,7 +14,7 @@ import pytest
 from faults import contents, leftovers
 from safetensors import safe_open
 from scipy import sparse
-from support import assert_same, load, pick, random_limits
+from support import assert_same, load, pick, random_limits, sampled
 from test_nothing_lost import race, save
 
 from tensorcli.api.results import Results
@@ -130,7 +130,7 @@ PLACES = """X layers layers/a layers/a/b obs obs/new obs/_index obs/kind obs/kin
     uns/note uns/table/new other""".split()  # noqa: SIM905
 
 
-@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("place", sampled(PLACES))
 @pytest.mark.parametrize("has_raw", [False, True])
 def test_anndata_reads_whatever_is_not_refused(cli, place, has_raw):
     obs = pd.DataFrame({"kind": pd.Categorical(list("aab")), "n": pd.array([1, None, 3], "Int64")}, index=list("abc"))

@@ -53,7 +53,7 @@ class Staging(ExitStack):
 
     def final(self, item: Item, report: Report) -> Report:
         """A report with the addresses that the user knows."""
-        asked_for = (output for output in report.get("outputs", ()) if output["role"] != "annotation")
+        asked_for = (output for output in report.get("outputs", ()) if output.get("name") != "annotation")
         for output, address in zip(asked_for, item.outputs, strict=False):
             output["address"] = address
         if "error" in report and (staged := next((path for path in self._meant if path in report["error"]), None)):

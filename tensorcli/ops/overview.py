@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorcli.core.arrays import Array
+from tensorcli.core.names import Column
 from tensorcli.core.regions import Shape
 from tensorcli.core.workspace import Workspace
 from tensorcli.ir.entries import StoredEntries, flat_entries
@@ -15,6 +16,8 @@ from tensorcli.ir.graph import Node
 from tensorcli.ir.jobs import Blocks, Job, OnBlocks, OnEntries, Work
 from tensorcli.ir.operation import Planning
 from tensorcli.kernels.elementwise import widen
+
+LONGEST_LABEL = 13
 
 
 class Overview(NamedTuple):
@@ -31,6 +34,24 @@ class Overview(NamedTuple):
         middles = (self.low / 2 + self.high / 2)[~np.isnan(self.low)]
         typical = np.median(middles) if middles.size else 0
         return np.where(self.high - typical >= typical - self.low, self.high, self.low)
+
+
+class Ruler(NamedTuple):
+    """An axis of a picture."""
+
+    name: str
+    length: int
+    labels: Column | None = None
+
+    def text_at(self, place: float) -> str:
+        if not 0 <= (index := round(place)) < self.length:
+            return ""
+        if not (labels := self.labels):
+            return str(index)
+        (text,) = labels.texts([index])
+        if text and labels.values.dtype.kind == "f" and not labels.is_time:
+            return f"{float(text):.6g}"
+        return text[:LONGEST_LABEL] if labels.is_text or labels.is_time else text
 
 
 class Shrink(Job[Overview]):

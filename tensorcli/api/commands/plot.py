@@ -10,9 +10,10 @@ from tensorcli.core.errors import Error, Located
 from tensorcli.formats.address import refuse_url
 from tensorcli.formats.destinations import Output, WriteOptions
 from tensorcli.formats.outputs import whole_file
+from tensorcli.ir.value import Value
 from tensorcli.ops import shaping
 from tensorcli.ops.elementwise.missing import with_nan
-from tensorcli.ops.overview import Shrink
+from tensorcli.ops.overview import Ruler, Shrink
 from tensorcli.ops.shaping import squeeze
 from tensorcli.ops.statistics import statistics
 
@@ -53,8 +54,21 @@ def _drawing(session: Session, addresses: Sequence[str], expression: str | None,
         draw = partial(canvas.histogram, figures.histogram, figures.nan + figures.inf + figures.missing)
     elif len(plane.shape) == 2:
         cells = session.settle(Shrink(plane.checked(), canvas.map_cells(plane.shape)))
-        draw = partial(canvas.heat_map, cells, plane.shape)
+        draw = partial(canvas.heat_map, cells, *_rulers(value, ["row", "column"]))
     else:
         cells = session.settle(Shrink(shaping.reshape(plane, 1, -1).checked(), (1, canvas.line_cells)))
-        draw = partial(canvas.line, cells, plane.node.size)
+        draw = partial(canvas.line, cells, *_rulers(value, ["index"]))
     return Outcome("show", {"shape": value.shape, "dtype": value.dtype.name}, exhibits=(title, draw))
+
+
+def _rulers(value: Value, defaults: Sequence[str]) -> list[Ruler]:
+    """For the axes that are drawn."""
+    axes, names = [axis for axis, length in enumerate(value.shape) if length != 1], value.names
+    rulers = [
+        Ruler((names and names.axes[axis]) or default, value.shape[axis], names.labels(axis) if names else None)
+        for axis, default in zip(axes, defaults, strict=False)
+    ]
+    for ruler in rulers:
+        if ruler.labels:
+            ruler.labels.load()
+    return rulers or [Ruler(defaults[0], 1)]

@@ -1,16 +1,17 @@
 """Lines, heat maps and histograms in the terminal."""
 
+from collections.abc import Iterable
 from math import ceil, floor
 
 import numpy as np
 from rich.console import Console
 from rich.text import Text
 
-from tensorcli.cli.messages import figure_text
+from tensorcli.cli.messages import figure_text, printable
 from tensorcli.cli.render.screen import print_lines
 from tensorcli.core.arrays import Array
 from tensorcli.core.regions import Shape
-from tensorcli.ops.overview import Overview
+from tensorcli.ops.overview import Overview, Ruler
 from tensorcli.ops.statistics import Histogram
 
 MARGIN = 15  # for the labels of the vertical axis
@@ -30,6 +31,10 @@ def _shares(values: Array, low: float, high: float) -> Array:
 
 def _range(cells: Overview) -> tuple[float, float]:
     return float(np.fmin.reduce(cells.low, None)), float(np.fmax.reduce(cells.high, None))
+
+
+def _ends(ruler: Ruler) -> list[str]:
+    return [printable(ruler.text_at(place)) for place in (0, ruler.length - 1)]
 
 
 def _colour(share: float) -> str:
@@ -63,7 +68,7 @@ class Canvas:
         height = min(MAP_HEIGHT, max(MAP_HEIGHT // 3, width * shape[0] // shape[1] // 2))
         return height * (1 + self._coloured), width
 
-    def line(self, cells: Overview, length: int) -> None:
+    def line(self, cells: Overview, ruler: Ruler) -> None:
         (low, high), count = _range(cells), cells.low.size
         width = self.line_cells
         if count < width:  # join the points
@@ -82,16 +87,16 @@ class Canvas:
         glyphs = " " + "".join("*" if self._plain else chr(0x2800 + code) for code in range(1, 256))
         rows = [Text("".join(glyphs[code] for code in row), "cyan") for row in codes]
         marks = bad.reshape(-1, 2).any(axis=1)
-        self._frame(rows, (high, low), (0, length - 1), marks)
+        self._frame(rows, map(figure_text, (high, low)), _ends(ruler), marks)
         self._legend(Text(), bool(bad.any()))
 
-    def heat_map(self, cells: Overview, shape: Shape) -> None:
-        (low, high), (height, width) = _range(cells), self.map_cells(shape)
+    def heat_map(self, cells: Overview, down: Ruler, across: Ruler) -> None:
+        (low, high), (height, width) = _range(cells), self.map_cells((down.length, across.length))
         zoom = max(1, height // cells.low.shape[0]), max(1, width // cells.low.shape[1])
         parts = _shares(cells.standouts(), low, high), cells.bad
         shares, bad = (part.repeat(zoom[0], 0).repeat(zoom[1], 1) for part in parts)
         rows, bar = _in_colour(shares, bad) if self._coloured else self._in_shades(shares, bad)
-        self._frame(rows, (0, shape[0] - 1), (0, shape[1] - 1))
+        self._frame(rows, _ends(down), _ends(across))
         scale = Text() if np.isnan(low) else Text.assemble(f"{figure_text(low)} ", bar, f" {figure_text(high)}   ")
         self._legend(scale, bool(bad.any()), "█" * self._coloured)
 
@@ -108,15 +113,15 @@ class Canvas:
         steps = np.clip(eighths - 8 * np.arange(HEIGHT)[::-1, None], 0, 8)
         rows = [Text("".join(blocks[step] for step in row), "cyan") for row in steps]
         low, high = histogram.low, histogram.high
-        self._frame(rows, (most, 0), (ceil(low), floor(high)) if histogram.of_integers else (low, high))
+        ends = (ceil(low), floor(high)) if histogram.of_integers else (low, high)
+        self._frame(rows, map(figure_text, (most, 0)), map(figure_text, ends))
         if left_out:
             print_lines(self._console, [Text(f"{left_out:,} NaN or infinite, not counted", "red")])
 
-    def _frame(
-        self, rows: list[Text], vertical: tuple[float, float], horizontal: tuple[float, float], marks: Array = None
-    ) -> None:
+    def _frame(self, rows: list[Text], vertical: Iterable[str], horizontal: Iterable[str], marks: Array = None) -> None:
         tick, side, corner, rule = "+|+-" if self._plain else "┤│└─"
-        labels = {len(rows) - 1: figure_text(vertical[1]), 0: figure_text(vertical[0])}
+        (top, bottom), (left, right) = vertical, horizontal
+        labels = {len(rows) - 1: bottom, 0: top}
         self._margin, width = max(map(len, labels.values())) + 1, rows[0].cell_len
         lines = []
         for number, row in enumerate(rows):
@@ -125,7 +130,6 @@ class Canvas:
             lines[-1].rstrip()
         marks = np.zeros(width, bool) if marks is None else marks
         base = [(self._bad_mark, "bold red") if marked else (rule, "dim") for marked in marks]
-        left, right = map(figure_text, horizontal)
         lines += [Text.assemble((" " * self._margin + corner, "dim"), *base)]
         lines += [Text(" " * (self._margin + 1) + left + right.rjust(max(len(right) + 1, width - len(left))))]
         print_lines(self._console, lines)

@@ -5,13 +5,15 @@ import warnings
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from tensorcli.cli.messages import printable
 from tensorcli.core.arrays import Array
 from tensorcli.core.errors import Error
 from tensorcli.core.regions import Shape
-from tensorcli.ops.overview import Overview
+from tensorcli.ops.overview import Overview, Ruler
 from tensorcli.ops.statistics import Histogram
 
 PLAINLY_SEEN = 100  # cells along an axis
@@ -22,6 +24,13 @@ def _require_drawable(*values: Array) -> None:
     """matplotlib's axes overflow near the largest float."""
     if (np.abs(values) > 1e300).any():
         raise Error("values beyond 1e300 cannot be drawn to a file; limit them, as in -e 'clip(x, -1e9, 1e9)'")
+
+
+def _mark(axis: Axis, ruler: Ruler) -> None:
+    axis.set_label_text(printable(ruler.name), parse_math=False)
+    axis.set_major_locator(MaxNLocator(5 if ruler.labels else 10, integer=True))
+    if ruler.labels:
+        axis.set_major_formatter(lambda place, _: printable(ruler.text_at(place)).replace("$", r"\$"))
 
 
 class Picture:
@@ -38,20 +47,21 @@ class Picture:
     def map_cells(self, shape: Shape) -> Shape:
         return 256, 384
 
-    def line(self, cells: Overview, length: int) -> bytes:
+    def line(self, cells: Overview, ruler: Ruler) -> bytes:
         _require_drawable(cells.low, cells.high)
         count, axes = cells.low.size, self._axes
-        places = (np.arange(count) + 0.5) * length / count - 0.5
+        places = (np.arange(count) + 0.5) * ruler.length / count - 0.5
         extremes = np.stack([cells.low[0], cells.high[0]], 1).reshape(-1)
         axes.plot(np.repeat(places, 2), extremes, ".-", ms=5 if count < 100 else 2, lw=1)
         if cells.bad.any():
             full_height = axes.get_xaxis_transform()
             axes.vlines(places[cells.bad[0]], 0, 1, "red", lw=1, transform=full_height, label="NaN or infinite")
-        axes.set(xlabel="index", ylabel="value")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.set(ylabel="value")
+        _mark(axes.xaxis, ruler)
         return self._png()
 
-    def heat_map(self, cells: Overview, shape: Shape) -> bytes:
+    def heat_map(self, cells: Overview, rows: Ruler, columns: Ruler) -> bytes:
+        shape = rows.length, columns.length
         _require_drawable(cells.low, cells.high)
         axes, colours = self._axes, colormaps["viridis"].with_extremes(bad="red")
         values = np.where(cells.bad, np.nan, cells.standouts())
@@ -67,9 +77,8 @@ class Picture:
             self._ring(cells.high == np.fmax.reduce(cells.high, None), shape, "darkorange", "maximum")
             self._ring(cells.low == np.fmin.reduce(cells.low, None), shape, "deepskyblue", "minimum")
         self._figure.colorbar(image, label="value; red is NaN or infinite" if cells.bad.any() else "value")
-        axes.set(xlabel="column", ylabel="row")
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(integer=True))
+        _mark(axes.xaxis, columns)
+        _mark(axes.yaxis, rows)
         axes.spines[:].set_position(("outward", 3))  # the frame would hide a cell at the edge
         return self._png()
 
