@@ -225,6 +225,14 @@ def test_hdf5_gets_scales_and_never_keeps_stale_ones(cli, rng):
         np.testing.assert_array_equal(cli.result("eval", "x.lat", "y.h5"), x.lat[picks])
 
 
+def test_a_batch_skips_the_netcdf_files_that_it_wrote(cli, rng):
+    (x := climate(rng)).to_netcdf("x.nc")
+    line = "eval", "mean(x, axis='lon')", "--each", "x*.nc", "-o", "out/{stem}.nc", "--skip-existing"
+    cli(*line)
+    assert opened("out/x.nc").name == "sst" and b'"skipped": true' in cli(*line, "--json").out
+    assert_same(opened("out/x.nc"), x.mean("lon"))
+
+
 def test_nexus_axes(cli):
     with h5py.File("x.nxs", "w") as file:
         file.update({"data/counts": np.arange(6).reshape(2, 3), "data/angle": [10.0, 20.0], "data/edges": range(4)})

@@ -67,7 +67,11 @@ class Staging(ExitStack):
                 raise Located(f"{output}: --each writes to files, as in -o 'out/{{stem}}.npy'")
         if self._settings.everything:
             return outputs
-        return {role: output.with_format(str(output.format)) for role, output in outputs.items()}
+        # A netCDF variable takes the name of its input, unless it is given one.
+        return {
+            role: output if output.format == "netcdf" and not output.name else output.with_format(str(output.format))
+            for role, output in outputs.items()
+        }
 
     def _real(self, path: str) -> str:
         folder, name = os.path.split(path)

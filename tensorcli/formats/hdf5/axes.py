@@ -40,6 +40,9 @@ def _scales(dataset: h5py.Dataset) -> list[tuple[str | None, list[h5py.Dataset]]
     """For each axis, its name and its scales."""
     if dataset.is_scale:
         return [(posixpath.basename(dataset.name), [dataset]), *[(None, [])] * (dataset.ndim - 1)]
+    for key in {"DIMENSION_LIST", "DIMENSION_LABELS"} & {*dataset.attrs}:
+        if dataset.attrs.get_id(key).shape != (dataset.ndim,):  # the library would read past its buffer
+            return []
     found = [(axis.label, [it for it in axis.values() if it.name]) for axis in dataset.dims]
     return [(label or (posixpath.basename(own[0].name) if own else None), own) for label, own in found]
 

@@ -72,7 +72,7 @@ class Dimensions:
 def descriptive(attributes: Mapping[str, Any], decoded: bool) -> dict[str, Any]:
     is_scale = attributes.get("CLASS") == b"DIMENSION_SCALE"
     hidden = tuple(name for name in BOOKKEEPING if is_scale or name not in ("CLASS", "NAME"))
-    return without(attributes, (*hidden, *(cf.ENCODING if decoded else ())))
+    return without(attributes, (*hidden, *((*cf.ENCODING, "DIMENSION_LABELS") if decoded else ())))
 
 
 def stored_type(dtype: DType) -> DType:
