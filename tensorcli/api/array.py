@@ -232,7 +232,7 @@ class Array:
 
     def __getattr__(self, name: str) -> Any:
         """Any function is a method of its first argument. Other names are those of labels."""
-        if name in FUNCTIONS.keys() - CALLED or name in SYNONYMS:
+        if (name in FUNCTIONS and name not in CALLED) or name in SYNONYMS:
             return _Method(function_called(name), self)
         if name in CALLED or (not name.startswith("_") and names_of(self._known())):
             try:

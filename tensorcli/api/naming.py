@@ -15,16 +15,6 @@ from tensorcli.ops import shaping
 from tensorcli.ops.arguments import as_axes
 from tensorcli.ops.names import selecting
 
-# Where an AnnData file has further tensors, and the table of each of their leading axes.
-ANNOTATIONS = {
-    "/layers/": ("obs", "var"),
-    "/obsm/": ("obs",),
-    "/varm/": ("var",),
-    "/obsp/": ("obs", "obs"),
-    "/varp/": ("var", "var"),
-    "/raw/X": ("obs",),
-}
-
 
 def with_cells_as_rows(value: Value) -> Value:
     """A 10x matrix is genes by cells. One from an `.h5ad` is so only if the program turned it."""
@@ -43,6 +33,8 @@ def variable_name(names: Names) -> str:
 
 def annotations(names: Names, readers: Iterable[Reader]) -> Iterator[tuple[str, Value]]:
     """For a new `.h5ad`: the other tensors of the source, for the cells and genes that remain."""
+    from tensorcli.formats.hdf5.anndata_rules import tables_of  # it loads h5py
+
     rows = {
         key: it.column
         for it in names.coordinates
@@ -52,8 +44,8 @@ def annotations(names: Names, readers: Iterable[Reader]) -> Iterator[tuple[str, 
     left_out = dict[str, None]()
     for reader in dict.fromkeys([*(column.attributes["reader"] for column in rows.values()), *readers]):
         for name in reader.names() if reader.format == "AnnData" else ():
-            keys = next((keys for start, keys in ANNOTATIONS.items() if name.startswith(start)), ())
-            if not keys or name.count("/") != 2:
+            keys = [key for key in tables_of(name) if key != "raw/var"]  # raw keeps all its genes
+            if not keys or name.count("/") != 2 or name.startswith(("/X/", "/obs/", "/var/")):
                 continue
             if not all(key in rows and rows[key].attributes["reader"] is reader for key in keys):
                 left_out[name] = None

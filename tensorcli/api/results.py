@@ -81,15 +81,12 @@ class Results:
             onlooker,
         )
         # The option that keeps standard output for its own report, if one does.
-        self._reporting = (
-            "--print"
-            if settings.printed
-            else "--each"
-            if settings.each
-            else "--json"
-            if settings.as_json and not settings.explain
-            else ""
-        )
+        reports = {
+            "--print": settings.printed,
+            "--each": settings.each,
+            "--json": settings.as_json and not settings.explain,
+        }
+        self._reporting = next((option for option, is_given in reports.items() if is_given), "")
         options = WriteOptions(
             settings.force, settings.compress, settings.in_place, settings.raw, not settings.each, settings.shard_size
         )

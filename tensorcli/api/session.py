@@ -138,14 +138,14 @@ class Session:
             return [(text, self.open(text))]
         from tensorcli.formats.many import MOST_OPEN, ManyInputs
 
-        found, inputs = expanded(pattern), self.inputs
+        found, opening = expanded(pattern), self.inputs.open
         for output in (it for it in self.outputs.values() if os.path.isfile(it.path)):
             if any(os.path.exists(path) and os.path.samefile(path, output.path) for path, _ in found):
                 raise Error(f"{output.path}: is the output and also matches {pattern}; write elsewhere")
         if len(found) > MOST_OPEN:
             self._many.append(many := ManyInputs(partial(Inputs, self.workspace, self.settings.reading)))
             self._cleanup.callback(many.close)
-        opening = (many if len(found) > MOST_OPEN else inputs).open
+            opening = many.open
         first, values, nbytes = None, [], 0
         for path, rest in found:
             opened = open_input(opening, path + rest, label)

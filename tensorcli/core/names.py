@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorcli.core import times
 from tensorcli.core.arrays import Array
 from tensorcli.core.errors import Error
 
@@ -53,8 +54,6 @@ class Column:
 
     @cached_property
     def is_time(self) -> bool:
-        from tensorcli.core import times
-
         return times.is_time(self.attributes) and not self.is_text
 
     @property
@@ -63,15 +62,11 @@ class Column:
 
     @cached_property
     def dates(self) -> list[Any]:
-        from tensorcli.core import times
-
         return times.dates_of(self.values, self.attributes)
 
     @cached_property
     def keys(self) -> Array:
         """What they are compared and sorted by."""
-        from tensorcli.core import times
-
         if self.is_time:
             return times.keys_of(self.dates).reshape(self.values.shape)
         if self.is_text:
@@ -81,8 +76,6 @@ class Column:
         )
 
     def texts(self, places: Sequence[int] | slice = slice(None)) -> list[str]:
-        from tensorcli.core import times
-
         values = self.values.reshape(-1)[places if isinstance(places, slice) else np.array(places, int)]
         if self.is_time:
             with suppress(Error):  # their numbers say more than nothing

@@ -63,10 +63,10 @@ class ManyInputs:
     def __reduce__(self) -> NoReturn:
         raise OnlyHere
 
-    def open(self, address: str) -> Input:
+    def open(self, text: str) -> Input:
         """A sparse tensor, which is read in other ways than by region, keeps its file open."""
         self._kept.append(inputs := self._new_inputs())
-        found = inputs.open(address)
+        found = inputs.open(text)
         self.warnings |= inputs.warnings
         if isinstance(tensor := found.tensor, Sparse | Scattered) or not os.path.isfile(found.path):
             return found

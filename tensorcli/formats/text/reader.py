@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import closing
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from tensorcli.core.arrays import Array
 from tensorcli.core.coding import Coded, is_gap
 from tensorcli.core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 from tensorcli.core.errors import Error, counted, listing
-from tensorcli.core.names import Names
 from tensorcli.core.passes import Pass
 from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import Tensor
@@ -26,6 +26,9 @@ from tensorcli.formats.text.detection import detect
 from tensorcli.formats.text.layout import Layout, Left
 from tensorcli.formats.text.rows import Counts, Surprise
 from tensorcli.formats.text.sample import Sample, sample_of
+
+if TYPE_CHECKING:
+    from tensorcli.core.names import Names
 
 WIDENING = (BOOL, INT64, UINT64, FLOAT64)
 TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|all):?")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 from math import prod
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -13,12 +13,14 @@ from tensorcli.core import dtypes
 from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error
-from tensorcli.core.names import Names
 from tensorcli.core.regions import Region, Shape, flat_start
 from tensorcli.core.spreadsheets import as_cell
 from tensorcli.core.tensor import Sink
 from tensorcli.formats.base import Writer
 from tensorcli.formats.outlet import Outlet
+
+if TYPE_CHECKING:
+    from tensorcli.core.names import Names
 
 # Strings take far more room than numbers, so a block is spelt out in parts.
 PART = 1 << 14

@@ -130,7 +130,7 @@ def compared(name: str, a: Any, b: Any) -> Value:
         if (a.column.is_time, a.column.keys.shape) != (b.column.is_time, b.column.keys.shape):
             raise Error(f"{a.name} and {b.name} cannot be compared: they are not as many labels of one kind")
         return _as_mask(COMPARISONS[name](a.column.keys, b.column.keys), a, b)
-    if "equal" in (name, name.removeprefix("not_")):
+    if name in ("equal", "not_equal"):
         return _as_mask(_matches(a, b) ^ (name != "equal"), a)
     low, high = limits_of(a.column, a.name, b)
     return _as_mask(COMPARISONS[name](a.column.keys, low if name in ("less", "greater_equal") else high), a)
