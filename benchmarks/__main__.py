@@ -7,11 +7,12 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import algebra, models, names, report, suites, wide
+from benchmarks import algebra, gpu, models, names, report, suites, wide
 from benchmarks.harness import Bench
 
 SUITES = suites.SUITES | {
     "algebra": algebra.algebra,
+    "gpu": gpu.gpu,
     "models": models.models,
     "names": names.names,
     "wide": wide.large,
@@ -27,7 +28,6 @@ def main():
     parser.add_argument("--rows", type=int, default=40, help="how many jobs wide and medium draw")
     parser.add_argument("--scale", type=float, default=1, help="of the input sizes")
     parser.add_argument("--repeat", type=int, default=5, help="runs of each contender; slow ones get fewer")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--memory", metavar="SIZE", help="tensorcli's budget, to see that its peak stays within it")
     parser.add_argument("--profile", action="store_true", help="add a column on where tensorcli's time goes")
     parser.add_argument("--folder", type=Path, help="keep the inputs here for the next run")
@@ -37,7 +37,7 @@ def main():
 
     with ExitStack() as stack:
         folder = options.folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tensorcli-bench-")))
-        bench = Bench(folder.absolute(), options.seed, options.repeat, options.device, options.memory, options.profile)
+        bench = Bench(folder.absolute(), options.seed, options.repeat, options.memory, options.profile)
         print(report.machine(), flush=True)
         all_right = True
         for suite in options.suites or ["core"]:

@@ -20,7 +20,7 @@ from tensorcli.cli.instructions import SETTING, UP_TO_AVX2
 from tensorcli.core.machine import is_zen4
 
 HERE = Path(__file__).parent
-OURS, FLOOR = "tensorcli", "floor"
+OURS, FLOOR, ON_CPU = "tensorcli", "floor", "CPU"
 # A contender is not run again once it has taken this long in all.
 PATIENCE_SECONDS = 20
 
@@ -67,6 +67,7 @@ class Job:
     answer: str = ""  # if the command writes out.json: an expression of that `report`, for the peers' out.npy
     tenth: str = ""  # the job that does the same on a tenth of the input
     is_cold: bool = False  # whether the inputs are dropped from the page cache before each run
+    on_cpu: str = ""  # the same command without the GPU: it is timed too, but is no peer
 
 
 class Row(NamedTuple):
@@ -79,7 +80,7 @@ class Row(NamedTuple):
 
     @property
     def rivals(self):
-        return [name for name in self.seconds if name not in (OURS, FLOOR, *self.wrong)]
+        return [name for name in self.seconds if name not in (OURS, FLOOR, ON_CPU, *self.wrong)]
 
     @property
     def agrees(self):
@@ -100,18 +101,18 @@ def _is_mostly_a_hole(path):
 
 
 class Bench:
-    def __init__(self, folder, seed, repeat, device, memory, profile):
+    def __init__(self, folder, seed, repeat, memory, profile):
         self.profile = profile
         self.inputs, self.runs, self.seed, self.repeat = folder / "inputs", folder / "runs", seed, repeat
         self.inputs.mkdir(parents=True, exist_ok=True)
         unusual = ("TENSORCLI_", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith(unusual)}
         self.environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-        self.environment |= {"TENSORCLI_DEVICE": device, "TENSORCLI_MEMORY": memory or ""}
+        self.environment |= {"TENSORCLI_MEMORY": memory or ""}
 
     def run(self, job):
         inputs = {name: self._made(name, script) for name, script in job.inputs.items()}
-        commands, times, peaks, wrong = {OURS: job.command, **job.peers}, {}, {}, []
+        commands, times, peaks, wrong = {OURS: job.command, ON_CPU: job.on_cpu, **job.peers}, {}, {}, []
 
         def measure(name):
             for path in inputs.values() if job.is_cold else ():
@@ -138,7 +139,7 @@ class Bench:
         best = min((times[peer][0] for peer in job.peers if peer not in wrong), default=0)
         close = [peer for peer in job.peers if peer not in wrong and times[peer][0] < 1.5 * best]
         for _ in range(self.repeat):
-            for name in (FLOOR, OURS, *close):
+            for name in (FLOOR, OURS, *[ON_CPU] * bool(job.on_cpu), *close):
                 if len(own := times.get(name, [])) < self.repeat and sum(own) < PATIENCE_SECONDS:
                     measure(name)
                     shutil.rmtree(self.runs)

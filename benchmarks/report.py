@@ -8,13 +8,13 @@ from importlib import metadata
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks.harness import FLOOR, OURS
+from benchmarks.harness import FLOOR, ON_CPU, OURS
 
 
 def machine():
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     versions = [f"Python {platform.python_version()}"]
-    for package in ("numpy", "scipy", "h5py", "numexpr", "torch", "distributed"):
+    for package in ("numpy", "scipy", "h5py", "numexpr", "torch", "cupy-cuda12x", "cupy-cuda13x", "distributed"):
         with suppress(metadata.PackageNotFoundError):
             versions.append(f"{package} {metadata.version(package)}")
     cores = len(os.sched_getaffinity(0))
@@ -35,7 +35,7 @@ def line(row, rows):
     tenths = (earlier.seconds[OURS] for earlier in rows if earlier.job.name == row.job.tenth)
     cells = [
         row.job.name + "".join(f" ({seconds[OURS] / tenth:.1f}x the time of a tenth)" for tenth in tenths),
-        f"{seconds[OURS]:.3f}",
+        f"{seconds[OURS]:.3f}" + (f" (CPU {seconds[ON_CPU]:.3f})" if ON_CPU in seconds else ""),
         f"{peer} {seconds[peer]:.3f}",
         f"{row.ratio:.2f}" if row.agrees else "ANSWERS DIFFER",
         f"{seconds[FLOOR]:.3f}",

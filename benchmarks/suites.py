@@ -8,7 +8,7 @@ import tempfile
 from copy import replace
 from functools import partial
 
-from benchmarks.harness import Job, cupy, numexpr, numpy, python, torch
+from benchmarks.harness import Job, numexpr, numpy, python, torch
 
 h5py = partial(numpy, label="h5py", imports="import h5py")
 scipy = partial(numpy, label="SciPy", imports="from scipy import sparse")
@@ -71,32 +71,29 @@ def job(scale, name, command, *peers, **options):
 
 
 def core(options, stack, scale=None):
-    add, on_gpu = partial(job, scale or options.scale), options.device == "cuda"
-    pytorch = partial(torch, device=options.device)
-    arrays = cupy if on_gpu else numpy
-    fused = (lambda source: {}) if on_gpu else numexpr
+    add = partial(job, scale or options.scale)
     three = "a, b, c = load('x.npy'), load('b.npy'), load('c.npy')\n"
     yield add(
         "stable sort of rows, with indices",
         "sort x.npy -o out.npy --indices out2.npy",
-        arrays(
+        numpy(
             "x = load('x.npy'); i = np.argsort(x, kind='stable')\n"
             "save('out.npy', np.take_along_axis(x, i, 1)); save('out2.npy', i)"
         ),
-        pytorch("v, i = torch.sort(load('x.npy'), stable=True); save('out.npy', v); save('out2.npy', i)"),
+        torch("v, i = torch.sort(load('x.npy'), stable=True); save('out.npy', v); save('out2.npy', i)"),
     )
-    yield add("sort of rows", "sort x.npy -o out.npy", arrays("x = load('x.npy'); x.sort(); save('out.npy', x)"))
+    yield add("sort of rows", "sort x.npy -o out.npy", numpy("x = load('x.npy'); x.sort(); save('out.npy', x)"))
     yield add(
-        "flat sort", "sort x.npy --flat -o out.npy", arrays("x = load('x.npy').ravel(); x.sort(); save('out.npy', x)")
+        "flat sort", "sort x.npy --flat -o out.npy", numpy("x = load('x.npy').ravel(); x.sort(); save('out.npy', x)")
     )
     for axis, name in ((-1, "last"), (0, "first")):
         script = f"save('out.npy', load('x.npy').argmax({axis}))"
-        yield add(f"argmax, {name} axis", f"argmax x.npy --axis {axis} -o out.npy", arrays(script), pytorch(script))
+        yield add(f"argmax, {name} axis", f"argmax x.npy --axis {axis} -o out.npy", numpy(script), torch(script))
     yield add(
         "where, 10% true",
         "where mask.npy -o out.npy",
-        arrays("save('out.npy', np.argwhere(load('mask.npy')))"),
-        pytorch("save('out.npy', load('mask.npy').nonzero())"),
+        numpy("save('out.npy', np.argwhere(load('mask.npy')))"),
+        torch("save('out.npy', load('mask.npy').nonzero())"),
     )
     yield add(
         "csr-pack, 5% stored",
@@ -106,27 +103,27 @@ def core(options, stack, scale=None):
     yield add(
         "a*b + c",
         "eval 'a*b + c' a=x.npy b.npy c.npy -o out.npy",
-        arrays(three + "r = a * b; r += c; save('out.npy', r)"),
-        fused(three + "save('out.npy', evaluate('a*b + c'))"),
-        pytorch(three + "save('out.npy', torch.addcmul(c, a, b))"),
+        numpy(three + "r = a * b; r += c; save('out.npy', r)"),
+        numexpr(three + "save('out.npy', evaluate('a*b + c'))"),
+        torch(three + "save('out.npy', torch.addcmul(c, a, b))"),
         tolerance=1e-6,
     )
     yield add(
         "where(a > 0, b*c, tanh(c))",
         "eval 'where(a > 0, b*c, tanh(c))' a=x.npy b.npy c.npy -o out.npy",
-        arrays(three + "save('out.npy', np.where(a > 0, b * c, np.tanh(c)))"),
-        fused(three + "save('out.npy', evaluate('where(a > 0, b*c, tanh(c))'))"),
-        pytorch(three + "save('out.npy', torch.where(a > 0, b * c, c.tanh()))"),
+        numpy(three + "save('out.npy', np.where(a > 0, b * c, np.tanh(c)))"),
+        numexpr(three + "save('out.npy', evaluate('where(a > 0, b*c, tanh(c))'))"),
+        torch(three + "save('out.npy', torch.where(a > 0, b * c, c.tanh()))"),
         tolerance=1e-6,
     )
     yield add(
         "softmax of rows",
         "eval 'softmax(x, axis=1)' x.npy -o out.npy",
-        arrays(
+        numpy(
             "x = load('x.npy'); x -= x.max(1, keepdims=True); np.exp(x, out=x); x /= x.sum(1, keepdims=True)\n"
             "save('out.npy', x)"
         ),
-        pytorch("save('out.npy', load('x.npy').softmax(1))"),
+        torch("save('out.npy', load('x.npy').softmax(1))"),
         tolerance=1e-5,
     )
     yield add(
