@@ -7,7 +7,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import algebra, gpu, models, names, report, suites, wide
+from benchmarks import algebra, gpu, models, names, report, stores, suites, wide
 from benchmarks.harness import Bench
 
 SUITES = suites.SUITES | {
@@ -15,6 +15,7 @@ SUITES = suites.SUITES | {
     "gpu": gpu.gpu,
     "models": models.models,
     "names": names.names,
+    "stores": stores.stores,
     "wide": wide.large,
     "medium": wide.medium,
 }
@@ -36,8 +37,9 @@ def main():
         parser.error(f"no suite {unknown.pop()}")
 
     with ExitStack() as stack:
-        folder = options.folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tensorcli-bench-")))
-        bench = Bench(folder.absolute(), options.seed, options.repeat, options.memory, options.profile)
+        keeps_inputs = bool(options.folder)
+        options.folder = options.folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tensorcli-")))
+        bench = Bench(options.folder.absolute(), options.seed, options.repeat, options.memory, options.profile)
         print(report.machine(), flush=True)
         all_right = True
         for suite in options.suites or ["core"]:
@@ -47,7 +49,7 @@ def main():
             for number, job in enumerate(jobs, 1):
                 rows.append(bench.run(job))
                 print(report.line(rows[-1], rows), flush=True)
-                if not options.folder:
+                if not keeps_inputs:
                     bench.discard_inputs(unless_used_by=jobs[number:])
             print(report.footer(rows), flush=True)
             all_right &= all(row.agrees for row in rows)

@@ -14,6 +14,10 @@ def arrays(path):
     if path.suffix == ".npz":
         with np.load(path) as archive:
             return [archive[key] for key in ("shape", "indptr", "indices", "data") if key in archive]
+    if path.suffix == ".zarr":
+        import zarr
+
+        return [zarr.open(path)[...]]
     if path.suffix == ".safetensors":
         import ml_dtypes  # noqa: F401  # it gives NumPy bfloat16
         from safetensors.numpy import load_file
@@ -44,6 +48,7 @@ def same(a, b):
 
 if answer:
     np.save(ours / "out.npy", eval(answer, {"report": json.loads((ours / "out.json").read_text())}))
-outputs = [path.relative_to(theirs) for path in theirs.rglob("*.*") if path.relative_to(theirs).parts[0][:3] == "out"]
+found = (path.relative_to(theirs) for path in theirs.rglob("*.*"))
+outputs = [path for path in found if path.parts[0][:3] == "out" and path.name != "zarr.json"]
 pairs = (pair for path in outputs for pair in zip(arrays(ours / path), arrays(theirs / path), strict=True))
 sys.exit(not (outputs and all(same(a, b) for a, b in pairs)))

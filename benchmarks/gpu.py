@@ -5,7 +5,8 @@ import re
 from benchmarks.harness import Job, cupy, torch
 
 HEAVY = "sin(x) ** 2 * exp(-abs(x)) + log1p(x * x) * tanh(x) - arctan(x) * cos(3 * x)"
-NEAREST = "q, x = load('queries.npy'), load('rows.npy')\nsave('out.npy', np.concatenate([TOP for s in range(0, len(q), 256)]))"
+NEAREST = """q, x = load('queries.npy'), load('rows.npy')
+save('out.npy', np.concatenate([TOP for s in range(0, len(q), 256)]))"""
 
 
 def gpu(options, stack):
@@ -51,7 +52,10 @@ def gpu(options, stack):
     yield add(
         "heavy expression",
         f"eval '{HEAVY}' wide.npy",
-        *(f"from {it} import sin, exp, log1p, tanh, arctan, cos\n{of_x('wide.npy', HEAVY)}" for it in ("cupy", "torch")),
+        *(
+            f"from {it} import sin, exp, log1p, tanh, arctan, cos\n{of_x('wide.npy', HEAVY)}"
+            for it in ("cupy", "torch")
+        ),
         1e-5,
     )
     yield add(

@@ -123,7 +123,7 @@ class Bench:
             peaks[name] = max(peak, peaks.get(name, 0))
 
         measure(OURS)
-        written = sum(path.stat().st_size for path in (self.runs / OURS).iterdir() if not path.is_symlink())
+        written = sum(path.stat().st_size for path in (self.runs / OURS).rglob("*") if not path.is_symlink())
         piped = re.match(r"cat (\S+) \| ", job.command)
         read = (name for name, path in inputs.items() if not _is_mostly_a_hole(path))
         sources = ["-" if piped and name == piped[1] else name for name in read]

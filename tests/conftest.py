@@ -15,12 +15,25 @@ import pytest
 import strict_cupy
 from support import load
 
+from benchmarks import servers
 from tensorcli.cli.main import run
 from tensorcli.core import loops
 from tensorcli.core.raw import Raw
 
 SHOWS_TRACEBACKS = bool(os.environ.get("TENSORCLI_TRACEBACK"))
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the scripts that tests start
+# No test may reach a real service, or find a real key. Nothing listens on this port.
+for name in [
+    name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "GCE_")) or name.lower().endswith("_proxy")
+]:
+    del os.environ[name]
+os.environ |= dict.fromkeys(["AWS_ENDPOINT_URL", "GOOGLE_BASE_URL"], f"http://{servers.HOST}:1")
+os.environ |= dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"], os.devnull)
+os.environ |= {
+    "AWS_ACCESS_KEY_ID": servers.KEY,
+    "AWS_SECRET_ACCESS_KEY": servers.SECRET,
+    "GOOGLE_BEARER_TOKEN": servers.SECRET,
+}
 
 
 def pytest_collection_finish():
@@ -175,8 +188,8 @@ def cluster():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "cluster" in item.fixturenames:  # so that only one process starts a cluster
-            item.add_marker(pytest.mark.xdist_group("cluster"))
+        for server in {"cluster", "seaweed"} & {*item.fixturenames}:  # so that only one process starts it
+            item.add_marker(pytest.mark.xdist_group(server))
 
 
 def pytest_generate_tests(metafunc):

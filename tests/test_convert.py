@@ -49,7 +49,8 @@ def test_checkpoint_comes_back_byte_for_byte(cli):
 
 
 def test_attributes_of_tensors_groups_and_file(cli, run):
-    assert "not a numeric tensor: /note" in cli("convert", "--all", "run.h5", "-o", "out.h5", "-q").err
+    assert "not a numeric tensor: /note" in cli("convert", "--all", "run.h5", "-o", "out.npz", "-q").err
+    assert not cli("convert", "--all", "run.h5", "-o", "out.h5", "-q").err
     for name in ("/", "a", "a/x", "b"):
         assert attributes("out.h5", name) == attributes("run.h5", name)
 
@@ -74,13 +75,32 @@ def test_one_group(cli, run):
 def test_attributes_of_a_group_without_tensors_are_reported(cli, run):
     with h5py.File("run.h5", "r+") as file:
         file.create_group("settings").attrs["rate"] = 0.1
-    assert "cannot carry: rate" in cli("convert", "--all", "run.h5", "-o", "out.h5", "-q").err
+    assert "other, rate" in cli("convert", "--all", "run.h5", "-o", "out.npz", "-q").err
 
 
 def test_second_names_are_reported(cli, run):
     with h5py.File("run.h5", "r+") as file:
         file["b/tied"], file["latest"] = file["a/x"], h5py.SoftLink("/b")
-    assert "has another name: /b/tied, /latest" in cli("convert", "--all", "run.h5", "-o", "o.h5").err
+    assert "has another name: /b/tied, /latest" in cli("convert", "--all", "run.h5", "-o", "o.npz").err
+
+
+@pytest.mark.parametrize("options", [[], ["--codec", "zstd", "--chunks", "2"]])
+def test_a_copy_in_one_format_keeps_everything(cli, run, options):
+    with h5py.File("run.h5", "r+") as file:
+        file.create_group("settings").attrs.update(rate=0.1, of=file["a/x"].ref)
+        file["b/tied"], file["latest"], file["lost"] = file["a/x"], h5py.SoftLink("/b"), h5py.SoftLink("/nowhere")
+        file["b/words"], file["parts"] = ["p", "q", "r"], np.array([file["a/x"].regionref[1:]], h5py.regionref_dtype)
+        file["b/words"].make_scale("letters")
+        file["a/x"].dims[0].attach_scale(file["b/words"])
+    for again in ([], ["-f"]):
+        assert not cli("convert", "--all", "run.h5", "-qo", "copy.h5", *options, *again).err
+        with h5py.File("copy.h5") as copy, h5py.File("run.h5") as file:
+            assert [*copy] == [*file] and [*copy["a"]] == [*file["a"]] and copy["note"][()] == file["note"][()]
+            assert copy["b/tied"] == copy["a/x"] == copy[copy["settings"].attrs["of"]]
+            assert [copy.get(name, getlink=True).path for name in ("latest", "lost")] == ["/b", "/nowhere"]
+            assert copy["a/x"].dims[0]["letters"].asstr()[()].tolist() == ["p", "q", "r"]
+            assert copy["a/x"][copy["parts"][0]].tolist() == [2, 3]
+            assert copy["a/x"].chunks == ((2,) if options else None)
 
 
 def test_refusals(cli, run):

@@ -161,18 +161,18 @@ def test_two_models_are_mixed_only_if_that_is_asked_for(cli, path):
 @pytest.mark.parametrize(
     "args",
     [
-        "convert x.npy -o s3://key:secret@bucket/x.npy",
-        "show gs://bucket/x.npy",
-        "eval a a=https://host/x.npy?secret",
-        "sort --each s3://bucket/*.npy -o {stem}.npy",
-        "sort --each x.npy -o s3://bucket/{stem}.npy",
-        "plot x.npy -o s3://bucket/x.png",
+        "convert x.npy -o ftp://key:secret@bucket/x.npy",
+        "show az://bucket/x.npy",
+        "eval a a=sftp://host/x.npy?secret",
+        "sort --each ftp://bucket/*.npy -o {stem}.npy",
+        "sort --each x.npy -o ftp://bucket/{stem}.npy",
+        "plot x.npy -o ftp://bucket/x.png",
     ],
 )
 def test_an_address_with_a_scheme_is_no_path(cli, args):
     np.save("x.npy", [1])
-    Path("gs:/bucket").mkdir(parents=True)
-    np.save("gs:/bucket/x.npy", [1])
+    Path("az:/bucket").mkdir(parents=True)
+    np.save("az:/bucket/x.npy", [1])
     message = cli.fails(*args.split())
     assert ":// addresses are not supported" in message and "secret" not in message
 

@@ -19,6 +19,7 @@ from tensorcli.core.errors import UsageError, describe_failure, stems_from
 from tensorcli.core.passes import Pass
 from tensorcli.execute.engine import Engine
 from tensorcli.expr.syntax import UnknownFunction
+from tensorcli.formats import temporary, urls
 
 # Up to this size a file is mostly Python's work, so files run side by side. Larger ones take every thread in turn.
 SMALL_FILE_BYTES = 16 << 20
@@ -80,24 +81,27 @@ def run(request: Request, settings: Settings, onlooker: Onlooker) -> Outcome:
 
 def _run_all(items: Sequence[Item], settings: Settings, engine: Engine) -> Generator[Report]:
     memory, on_cluster = engine.workspace.budget.memory, engine.workspace.budget.shared
-    small = settings.device != "cuda" and all(item.size <= SMALL_FILE_BYTES for item in items)
+    small = settings.device != "cuda" and all(it.size is not None and it.size <= SMALL_FILE_BYTES for it in items)
     budget = min(memory, SMALL_FILE_BUDGET) if small else memory
     # A task may run twice on a cluster, and must then be able to replace what it wrote the first time.
     own = settings._replace(quiet=True, scheduler=None, force=settings.force or on_cluster)
     own = own._replace(as_json=settings.as_json or not settings.quiet)  # the summary needs each output's range
     own = own._replace(threads=1 if small or on_cluster else engine.budget.threads, memory=budget)
-    requests = [
-        with_addresses(item.request, partial(os.path.join, os.getcwd())) if on_cluster else item.request
-        for item in items
-    ]
+    requests = [with_addresses(item.request, _absolute) if on_cluster else item.request for item in items]
     size = max(1, min(MOST_TO_A_TASK, len(requests) // (16 * engine.budget.threads))) if small else 1
     tasks = [requests[start : start + size] for start in range(0, len(requests), size)]
     work = Pass(partial(_run_some, own), tasks, len(tasks), 1 if on_cluster else budget, holds_gil=True)
-    with closing(engine.workspace.run(work)) as results:
+    # What is concealed of an address is known only to this process.
+    stays = any(urls.MARK in str(request) for request in requests)
+    with closing((work.kernel(task) for task in tasks) if stays else engine.workspace.run(work)) as results:
         for request, outcome in zip(requests, chain.from_iterable(results), strict=True):
             if outcome.over_budget and budget < memory:  # small only because it is compressed
                 (outcome,) = _run_some(own._replace(memory=memory), [request])
             yield outcome.report
+
+
+def _absolute(address: str) -> str:
+    return address if urls.is_url(address) else os.path.join(os.getcwd(), address)
 
 
 def _run_some(settings: Settings, requests: Sequence[Request]) -> list[Attempt]:
@@ -137,6 +141,6 @@ def _gather(container: str, staged: Mapping[str, str], merges: bool, settings: S
         groups = [written[start : start + MOST_OPEN] for start in range(0, len(written), MOST_OPEN)]
         written = [gather(group, "{}/+{}".format(*os.path.split(group[0]))) for group in groups]
         for path in chain.from_iterable(groups):
-            os.unlink(path)
+            temporary.remove(path)
     if written:
         gather(written, container, scopes)

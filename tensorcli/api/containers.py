@@ -10,6 +10,7 @@ from tensorcli.api.choosing import matched, renamed, require_match
 from tensorcli.api.members import key_of, members_at
 from tensorcli.api.reports import Opened
 from tensorcli.api.session import Session, value_of
+from tensorcli.api.settings import MAIN
 from tensorcli.core.dtypes import kind
 from tensorcli.core.errors import Error, Located, UnknownName, UsageError, about, listing, stems_from, suggestion
 from tensorcli.formats import registry
@@ -99,9 +100,11 @@ class Container:
                 or (needs_sparse and target.format == "npz" and len(self.members) > 1)
                 or needs_sparse > writer.holds_sparse
             ):
-                kinds = ".h5" if needs_sparse else ".h5, .nc, .npz or .safetensors"
+                kinds = ".h5" if needs_sparse else ".h5, .nc, .zarr, .npz or .safetensors"
                 raise Located(f"{target}: --all needs a container to write to: {kinds}")
+        copied: dict[str, str] = {}
         for member, name in self._named():
+            copied[member.name] = name
             with naming(member):
                 results = work(member) if work and member.stars is not None else {}
             for role, target in targets.items():
@@ -110,9 +113,26 @@ class Container:
                     self._add(member, results.get(role), role, _under(target, name), collection)
         for target in targets.values():
             self._describe_groups(target)
-        if work and (copied := sum(member.stars is None for member in self.members)):
-            session.facts["copied unchanged"] = copied
-        self._warn()
+        if work and (unchanged := sum(member.stars is None for member in self.members)):
+            session.facts["copied unchanged"] = unchanged
+        if work or not settings.everything or not self._copy_the_rest(targets[MAIN], copied, collection):
+            self._warn()
+
+    def _copy_the_rest(self, target: Output, copied: dict[str, str], collection: Collection) -> bool:
+        """Between two files of one format. Gives whether they are."""
+        session, reader, format = self._session, self._reader, str(target.format)
+        is_partial = bool(self._start or session.settings.only + session.settings.skip + session.settings.rename)
+        writer = session.results.writer(_under(target, "").with_format(format))
+        if not writer or not writer.carries(reader) or (format == "h5ad" and (is_partial or target.name)):
+            return False
+        others = {name: renamed(session.settings, name.lstrip("/")) for name in (*self._skipped, *self._groups())}
+        names = {old: writer.full_name(_under(target, new).name) for old, new in (copied | others).items()}
+        with about(reader.name):
+            for name in self._skipped:
+                session.results.add_output(target._replace(name=names[name]), collection)
+                writer.carry(reader, name, names[name])
+            writer.complete_from(reader, names)
+        return True
 
     def _named(self) -> Iterator[tuple[Member, str]]:
         owners: dict[str, Member] = {}
@@ -142,16 +162,18 @@ class Container:
         if member.name and not result:
             self._left_out += session.results.describe(output, output.name, self._reader.attributes(member.name))
 
-    def _describe_groups(self, target: Output) -> None:
+    def _groups(self) -> Iterator[str]:
+        """Those that the address covers or lies in. With `--only` and `--skip`, they must hold something."""
+        is_choosy = self._session.settings.only + self._session.settings.skip
         for group in self._reader.groups():
-            if not group or self._start.startswith(f"{group}/") or group.startswith(self._start):
-                name = _under(target, group and renamed(self._session.settings, group.lstrip("/"))).name
-                if (
-                    not self._session.settings.only + self._session.settings.skip
-                    or not group
-                    or any(it.startswith(f"{group}/") for it in self._names)
-                ):
-                    self._left_out += self._session.results.describe(target, name, self._reader.attributes(group))
+            is_covered = self._start.startswith(f"{group}/") or group.startswith(self._start)
+            if not group or (is_covered and (not is_choosy or any(it.startswith(f"{group}/") for it in self._names))):
+                yield group
+
+    def _describe_groups(self, target: Output) -> None:
+        for group in self._groups():
+            name = _under(target, group and renamed(self._session.settings, group.lstrip("/"))).name
+            self._left_out += self._session.results.describe(target, name, self._reader.attributes(group))
 
     def _warn(self) -> None:
         links = [name for name in self._reader.aliases() if name.startswith(self._start) and name not in self._names]

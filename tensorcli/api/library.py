@@ -13,7 +13,7 @@ from tensorcli.api.explanation import Explanation
 from tensorcli.api.options import Reading, Writing, settings_from
 from tensorcli.api.origin import Origin, as_library, perform
 from tensorcli.api.session import Session
-from tensorcli.api.settings import Outcome
+from tensorcli.api.settings import Outcome, concealed
 from tensorcli.core.errors import Error, UsageError, suggestion
 from tensorcli.expr.functions import CONSTANTS, FUNCTIONS, MODULES, SYNONYMS
 from tensorcli.expr.interpreter import Interpreter, read_program
@@ -85,7 +85,7 @@ def _is_several(thing: Any) -> bool:
 def _text(address: object) -> str:
     if not isinstance(address, str | os.PathLike) or "\0" in (text := os.fsdecode(address)):
         raise UsageError(f"an address is text or a path, not {describe(address)}")
-    return text
+    return concealed(text)
 
 
 OWN = {thing.__name__: thing for thing in (Array, Error, asarray, evaluate, explain, open, save)}

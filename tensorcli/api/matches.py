@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tensorcli.api.settings import Request
 from tensorcli.core.errors import Error, UsageError
-from tensorcli.formats.address import STANDARD_STREAM, refuse_url, split_label, stem
+from tensorcli.formats.address import STANDARD_STREAM, split_label, stem
 from tensorcli.formats.patterns import expanded
 
 FIELD = re.compile(r"\{([A-Za-z_]+)\}")
@@ -23,7 +23,6 @@ def matches(request: Request) -> list[Match]:
     if not (addresses := request.arguments.get("addresses")):
         raise UsageError("--each needs an input: a quoted pattern, or @FILE with one address to a line.")
     (label, pattern), others = split_label(addresses[0]), addresses[1:]
-    refuse_url(pattern)
     if others and os.path.exists(pattern):
         raise Error(f"--each got the file {pattern} and other inputs; quote the pattern, and put it first")
     if any(split_label(text)[1].partition("[")[0] == STANDARD_STREAM for text in addresses):

@@ -1,7 +1,7 @@
 """The command line's options, as the keywords of the Python library."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 import numpy as np
@@ -33,6 +33,8 @@ class Writing(Running, total=False):
     to: str
     dtype: Any
     compress: bool
+    chunks: str | Sequence[int]
+    codec: str
     force: bool
     in_place: bool
     labels: bool
@@ -66,8 +68,10 @@ def _checked(name: str, value: Any) -> Any:
             return as_dtype(as_operand(value)).name
         case "offset" if type(value) is int and value >= 0:
             return value
-        case "scheduler" | "layout" if isinstance(value, str):
+        case "scheduler" | "layout" | "codec" if isinstance(value, str):
             return value
+        case "chunks":
+            return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
         case "raw" | "header" | "compress" | "force" | "in_place" | "labels" | "ignore_labels" if isinstance(
             value, bool | np.bool_
         ):
@@ -75,6 +79,6 @@ def _checked(name: str, value: Any) -> Any:
         case _ if value in CHOICES.get(name, ()):
             return value
     kinds = {"threads": "from 1 to 4096", "scratch": "a folder that exists", "scheduler": "an address"}
-    kinds |= {"offset": "a number of bytes", "layout": "text such as '>u2:-1,64,80'"}
+    kinds |= {"offset": "a number of bytes", "codec": "text such as 'zstd:3'", "layout": "text such as '>u2:-1,64,80'"}
     wanted = f"one of {listing(CHOICES[name])}" if name in CHOICES else kinds.get(name, "True or False")
     raise UsageError(f"{name} must be {wanted}, not {value!r}")

@@ -57,6 +57,7 @@ def perform(
         session = Session(request, settings, engine, onlooker)
         for origin in origins:
             session.lenders.append(origin.inputs)
+            session.budget.waits_for_servers |= origin.inputs.are_remote
             session.opened.append(origin.opened)
             if not settings.explain:
                 origin.make_rereadable()

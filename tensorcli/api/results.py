@@ -25,6 +25,7 @@ from tensorcli.formats.address import STANDARD_STREAM
 from tensorcli.formats.destinations import Collection, Output, WriteOptions
 from tensorcli.formats.outlet import is_pipe
 from tensorcli.formats.outputs import Outputs, parse_output
+from tensorcli.formats.packing import Packing
 from tensorcli.ir import graph
 from tensorcli.ir.graph import Source
 from tensorcli.ir.jobs import Compute, Goal, Write
@@ -36,6 +37,7 @@ from tensorcli.ops.tally import Count, Tally
 
 if TYPE_CHECKING:
     from tensorcli.core.names import Names
+    from tensorcli.formats.base import Writer
 
 
 def parse_outputs(addresses: Mapping[str, str], settings: Settings, default: str | None = None) -> dict[str, Output]:
@@ -46,11 +48,19 @@ def parse_outputs(addresses: Mapping[str, str], settings: Settings, default: str
     for role, output in outputs.items():
         format = settings.to if settings.to and role in unspoken else output.format
         format = format or ("csv" if settings.labels and output.is_stream else None)
+        if not format and (os.path.isdir(output.path) or output.path.endswith("/")):
+            raise Located(f"{output.path}: is a folder; name a file in it")
         if not format and (not output.is_stream or output.name):
             raise Located(f"{output}: the suffix names no format; use one of {' '.join(registry.SUFFIXES)}, or --to")
         outputs[role] = output._replace(format=format or default)
     if settings.compress and not any(registry.writer_for(it.format or "npz").compresses for it in outputs.values()):
-        raise Error("--compress is for HDF5 and .npz outputs, and there is none")
+        raise Error("--compress is for HDF5, netCDF, .npz and TIFF outputs, and there is none")
+    if (settings.chunks or settings.codec) and not any(
+        registry.writer_for(it.format or "npy").takes_chunks for it in outputs.values()
+    ):
+        raise Error(
+            f"{'--chunks' if settings.chunks else '--codec'} is for HDF5, netCDF and Zarr outputs, and there is none"
+        )
     if settings.labels and not any(output.format in ("csv", "tsv") for output in outputs.values()):
         raise Error("--labels is for CSV and TSV outputs, and there is none; .nc, .h5 and .h5ad keep labels anyway")
     if settings.shard_size and not any(output.format == "sharded" for output in outputs.values()):
@@ -61,8 +71,8 @@ def parse_outputs(addresses: Mapping[str, str], settings: Settings, default: str
 class StandIn(Sink):
     """For an output in a plan that is only shown."""
 
-    def __init__(self, sequential: bool) -> None:
-        self.sequential = sequential
+    def __init__(self, sequential: bool, chunks: Shape | None) -> None:
+        self.sequential, self.chunks = sequential, chunks
 
     def write(self, region: Region, block: Array) -> None:
         raise AssertionError("a plan that is shown is not run")
@@ -87,8 +97,15 @@ class Results:
             "--json": settings.as_json and not settings.explain,
         }
         self._reporting = next((option for option, is_given in reports.items() if is_given), "")
+        self._packing = Packing.parse(settings.chunks, settings.codec, settings.everything)
         options = WriteOptions(
-            settings.force, settings.compress, settings.in_place, settings.raw, not settings.each, settings.shard_size
+            settings.force,
+            settings.compress,
+            settings.in_place,
+            settings.raw,
+            not settings.each,
+            settings.shard_size,
+            self._packing,
         )
         self._outputs = Outputs(workspace, options)
         self._goals: list[tuple[Goal, Tally | None]] = []
@@ -116,7 +133,7 @@ class Results:
         workspace = self._workspace
         if output.is_standard_output:
             self.goes_down_a_pipe = is_pipe(1)
-        elif not output.is_stream and not workspace.scratch_folder:
+        elif not output.is_stream and not output.is_remote and not workspace.scratch_folder:
             workspace.scratch_folder = os.path.dirname(os.path.realpath(output.path))
 
     def add(self, role: str, output: Output, value: Value, may_stay_sparse: bool, beside: Sequence[Value] = ()) -> None:
@@ -143,8 +160,9 @@ class Results:
             sinks: list[Sink] = []
             if format:
                 dtype = registry.writer_for(format).stored_type(dtype)
+                self._label(output, names)
                 sinks.append(self._dense(output, format, value.shape, dtype))
-                self._label(output, names, sinks[0])
+                self._label_text(output, names, sinks[0])
             elif not self._reporting:
                 sinks.append(self._preview(value.shape, dtype, names))
         self._goals.append((Goal(graph.cast(node, dtype), (*sinks, *filter(None, [scalar])), _label(address)), tally))
@@ -157,16 +175,21 @@ class Results:
             Written(role, address, value.shape, dtype, tally, scalar, None, node.size * dtype.itemsize, count or None)
         )
 
-    def _label(self, output: Output, names: Names | None, sink: Sink | None = None) -> None:
-        if self._settings.explain or not output.format:
-            return
-        if self._settings.labels and output.format in ("csv", "tsv"):
+    def _label(self, output: Output, names: Names | None) -> None:
+        if (
+            names
+            and output.format
+            and registry.writer_for(output.format).holds_names
+            and (writer := self.writer(output))
+        ):
+            writer.label(output.name, names)
+
+    def _label_text(self, output: Output, names: Names | None, sink: Sink) -> None:
+        if self._settings.labels and output.format in ("csv", "tsv") and not self._settings.explain:
             from tensorcli.formats.text.writer import TextSink
 
             assert isinstance(sink, TextSink)
             sink.add_labels(names)
-        elif names and registry.writer_for(output.format).default_name:
-            self._outputs[output].writer(output.format).label(output.name, names)
 
     def _whole_if_there(self, value: Value, pending: Any) -> Value:
         """Text has no dtype, so a lone integer that could have been missing, and is not, prints as an integer."""
@@ -183,6 +206,10 @@ class Results:
         if not attributes or not output.format or not registry.writer_for(output.format).default_name:
             return list(attributes)
         return self._outputs[output].writer(output.format).describe(name, attributes)
+
+    def writer(self, output: Output) -> Writer | None:
+        """That of an output which has been added, unless the plan is only shown."""
+        return None if self._settings.explain else self._outputs[output].writer(output.format)
 
     def run(self, watched: Mapping[str, Value], tallied: bool) -> tuple[list[Written], dict[str, Tally]]:
         self._outputs.check()
@@ -229,9 +256,11 @@ class Results:
 
         return self._settle(if_sparse(value), pending)
 
-    def _dense(self, output: Output, format: str, shape: Shape, dtype: DType) -> Sink:
+    def _dense(self, output: Output, format: str, shape: Shape, dtype: DType, is_part: bool = False) -> Sink:
         if self._settings.explain:
-            return StandIn(registry.writer_for(format).needs_order(output.is_stream, self._settings.compress, dtype))
+            kind, compress = registry.writer_for(format), self._settings.compress
+            chunks = kind.chunks_for(shape, dtype, self._packing, compress, is_part)
+            return StandIn(kind.needs_order(output.is_stream, compress, dtype), chunks)
         return self._outputs[output].dense(format, output.name, shape, dtype)
 
     def _format(self, output: Output, shape: Shape, is_sparse: bool) -> str | None:
@@ -256,7 +285,7 @@ class Results:
         nodes = [graph.cast(Source(tensor), dtype) for (_, tensor), dtype in zip(csr.members, types, strict=True)]
         sinks: list[tuple[Sink, ...]] = [(), (), ()]
         if output and output.format and self._settings.explain:
-            sinks = [(self._dense(output, output.format, node.shape, node.dtype),) for node in nodes]
+            sinks = [(self._dense(output, output.format, node.shape, node.dtype, is_part=True),) for node in nodes]
         elif output and output.format:
             writer = self._outputs[output].writer(output.format)
             names = writer.sparse(output.name, csr.shape)

@@ -18,6 +18,7 @@ from tensorcli.formats.address import STANDARD_STREAM, split_label
 from tensorcli.formats.destinations import Output
 from tensorcli.formats.inputs import Input, Inputs
 from tensorcli.formats.patterns import expanded, is_pattern
+from tensorcli.formats.registry import STORES
 from tensorcli.ir.graph import Node
 from tensorcli.ir.later import Eventually, Later
 from tensorcli.ir.value import Items, Value, as_value, from_tensor
@@ -139,8 +140,8 @@ class Session:
         from tensorcli.formats.many import MOST_OPEN, ManyInputs
 
         found, opening = expanded(pattern), self.inputs.open
-        for output in (it for it in self.outputs.values() if os.path.isfile(it.path)):
-            if any(os.path.exists(path) and os.path.samefile(path, output.path) for path, _ in found):
+        for output in (it for it in self.outputs.values() if it.is_remote or os.path.exists(it.path)):
+            if any(output.is_at(path) for path, _ in found):
                 raise Error(f"{output.path}: is the output and also matches {pattern}; write elsewhere")
         if len(found) > MOST_OPEN:
             self._many.append(many := ManyInputs(partial(Inputs, self.workspace, self.settings.reading)))
@@ -266,13 +267,15 @@ class Session:
             value = naming.with_cells_as_rows(value)
         names = value.names
         assert names
-        if output.format == "netcdf" and self._typed_outputs[role] == output.path:
+        # xarray opens only a store that is a group.
+        needs_name = output.format == "netcdf" or (output.format in STORES and names.coordinates)
+        if needs_name and self._typed_outputs[role].rstrip("/") == output.path:
             self.outputs[role] = output = output._replace(name=naming.variable_name(names))
         for _, path, name, *_, old in (it.input for it in self.opened if output.format != "netcdf"):
             if old and output.replaces(path, name) and (old.axes, old.coordinates) == (names.axes, names.coordinates):
                 value = value.named(None)  # what it replaces has them already
         self.results.add(role, output, value, may_stay_sparse, beside)
-        if output.format == "h5ad" and output.name == "/X" and not os.path.exists(output.path):
+        if output.format == "h5ad" and output.name == "/X" and not output.exists():
             for name, annotation in naming.annotations(names, [it.input.reader for it in self.opened if not it.files]):
                 if (own := output._replace(name=name)) not in self.outputs.values():
                     self.results.add_output(own)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tensorcli.core.errors import UsageError
 from tensorcli.formats.registry import WRITERS
+from tensorcli.formats.urls import concealed as concealed
 
 if TYPE_CHECKING:
     from tensorcli.core.passes import Run
@@ -34,6 +35,8 @@ class Settings(NamedTuple):
     to: str | None = None
     dtype: str | None = None
     compress: bool = False
+    chunks: str | None = None
+    codec: str | None = None
     force: bool = False
     in_place: bool = False
     each: bool = False

@@ -12,17 +12,18 @@ from tensorcli.api.results import parse_outputs
 from tensorcli.api.settings import Report, Request, Settings
 from tensorcli.core.errors import Error, Located, about
 from tensorcli.core.workspace import Workspace
-from tensorcli.formats import temporary
+from tensorcli.formats import temporary, urls
 from tensorcli.formats.address import split_label
 from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.destinations import Output
 from tensorcli.formats.inputs import Inputs
 from tensorcli.formats.patterns import path_of
+from tensorcli.formats.registry import STORES
 
 
 class Item(NamedTuple):
     address: str
-    size: int
+    size: int | None  # unknown for a store or an object
     request: Request
     outputs: list[str]  # the addresses that the user asked for
     outcome: Report | None  # if it is not to run
@@ -67,13 +68,17 @@ class Staging(ExitStack):
                 raise Located(f"{output}: --each writes to files, as in -o 'out/{{stem}}.npy'")
         if self._settings.everything:
             return outputs
-        # A netCDF variable takes the name of its input, unless it is given one.
+        # A netCDF or Zarr variable takes the name of its input, unless it is given one.
         return {
-            role: output if output.format == "netcdf" and not output.name else output.with_format(str(output.format))
+            role: output
+            if output.format in ("netcdf", *STORES) and not output.name
+            else output.with_format(str(output.format))
             for role, output in outputs.items()
         }
 
     def _real(self, path: str) -> str:
+        if urls.is_url(path):
+            return path
         folder, name = os.path.split(path)
         return os.path.realpath(path) if os.path.islink(path) else os.path.join(self._real_folder(folder), name)
 
@@ -118,7 +123,8 @@ class Staging(ExitStack):
                 is_wanted = settings.force or role not in existing
                 if not is_wanted or output.path in self._shared:
                     typed[role] = str(output._replace(path=self._staged(number, output, is_wanted)))
-        size = os.path.getsize(match.path) if os.path.isfile(match.path) else 0
+        is_whole = not urls.is_url(match.path) and not os.path.isdir(match.path)
+        size = os.path.getsize(match.path) if os.path.isfile(match.path) else 0 if is_whole else None
         return Item(match.address, size, match.request._replace(outputs=typed), [*map(str, outputs.values())], outcome)
 
     def _staged(self, number: int, output: Output, is_wanted: bool) -> str:
@@ -132,7 +138,7 @@ class Staging(ExitStack):
         return staged
 
     def _exists(self, output: Output) -> bool:
-        if not os.path.exists(output.path):
+        if not output.exists():
             return False
         names = self._names_in(output.path) if output.name else {""}
         return "" in names or output.name.strip("/") in names
@@ -146,7 +152,9 @@ class Staging(ExitStack):
         return {""}
 
     def _new_folder(self, target: str) -> str:
-        parent = self._settings.scratch or os.path.dirname(target)
+        from tempfile import gettempdir
+
+        parent = self._settings.scratch or (gettempdir() if urls.is_url(target) else os.path.dirname(target))
         while not os.path.isdir(parent):
             parent = os.path.dirname(parent)
         with about(parent):

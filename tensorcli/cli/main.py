@@ -9,6 +9,7 @@ from contextlib import suppress
 import click
 
 from tensorcli import __version__
+from tensorcli.api.settings import concealed
 from tensorcli.cli import everyday, operations
 from tensorcli.cli.completion import completion
 from tensorcli.cli.messages import complain
@@ -57,7 +58,7 @@ def run(argv: Sequence[str]) -> int:
         with signals.unwinding():
             try:
                 # Not by click's `main`, which has its own ideas of exit status.
-                with tensorcli.make_context("tensorcli", list(argv)) as context:
+                with tensorcli.make_context("tensorcli", [*map(concealed, argv)]) as context:
                     status = tensorcli.invoke(context)
             finally:
                 sys.stdout.flush()

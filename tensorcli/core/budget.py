@@ -6,6 +6,8 @@ from tensorcli.core.errors import Error, size_text
 
 # What a task may take beyond the budget. With the interpreter, this stays under the promised 100 MB.
 SLACK_BYTES = 40 << 20
+# So many tasks run at once while they mostly wait for replies.
+WAITING_TASKS = 24
 
 
 class OverBudget(Error):
@@ -18,6 +20,7 @@ class Budget:
     def __init__(self, memory: int, threads: int = 1, device: Device = CPU, shared: bool = False) -> None:
         """`shared` is for workers on other machines: what passes leave for each other must then be in named files."""
         self.memory, self.threads, self.device, self.shared = memory, threads, device, shared
+        self.waits_for_servers = False  # once an input is on one
         self.has_room_for_loops = memory >= 3 * loops.LLVM_BYTES
         self.block_bytes = max(1, min(device.block_bytes, memory // 256))
         unit = min(self.block_bytes, device.block_bytes // 4)
@@ -42,4 +45,5 @@ class Budget:
 
     def tasks_at_once(self, task_count: int, task_bytes: int) -> int:
         room = self.memory * 3 // 4 - loops.LLVM_BYTES * self.has_room_for_loops
-        return max(1, min(self.threads, task_count, room // max(1, task_bytes)))
+        threads = max(self.threads, WAITING_TASKS * self.waits_for_servers)
+        return max(1, min(threads, task_count, room // max(1, task_bytes)))

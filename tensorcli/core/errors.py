@@ -46,6 +46,15 @@ def about(subject: object) -> Iterator[None]:
 
 
 @contextmanager
+def needing(extra: str, purpose: str) -> Iterator[None]:
+    """Around the import of an optional library."""
+    try:
+        yield
+    except ImportError as error:
+        raise Error(f"{purpose} needs {error.name}; install tensorcli[{extra}]") from None
+
+
+@contextmanager
 def without_warnings() -> Iterator[None]:
     """The filters belong to the process, so two threads that changed them at once could leave them changed."""
     with _filtering, warnings.catch_warnings(action="ignore"):

@@ -5,15 +5,18 @@ import io
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from typing import IO
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import IO, Any
 from weakref import finalize
 
 from tensorcli.core import system
 from tensorcli.core.errors import Located, about, size_text
 
 COPY_BYTES = 1 << 20
+GAP_BYTES = 16 << 10  # reading through a gap of so many costs about as much as one more call
+MERGED_BYTES = 4 << 20  # the most that one read of several spans takes
 # A shorter read may be of a few rows, and a longer one would be resident twice while it is fetched.
 FETCHED_BYTES = range(1 << 19, 1 << 24)
 # Asking whether bytes are cached takes a tenth as long as reading them, so a yes stands for so many more reads.
@@ -41,6 +44,10 @@ class Bytes(ABC):
         self.read_into(memoryview(data), offset)
         return data
 
+    def at_once[Item, Result](self, read: Callable[[Item], Result], items: Iterable[Item]) -> Iterable[Result]:
+        """Several reads, which overlap where each has to wait."""
+        return map(read, items)
+
     def pieces(self, start: int, stop: int) -> Iterator[bytearray]:
         for offset in range(start, stop, COPY_BYTES):
             yield self.read(offset, min(COPY_BYTES, stop - offset))
@@ -64,19 +71,104 @@ class Held(Bytes):
         self.data[offset : offset + len(data)] = data
 
 
-class File(Bytes):
+class Readable(Bytes):
+    """What readers get their bytes through: a file, or an object on a server."""
+
+    handle: IO[bytes]  # for the libraries that want one
+    path: str | None = None  # None for a scratch file, which has no name in any folder, and for an object
+    is_remote = False
+    gap_bytes = GAP_BYTES
+
+    @property
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def identity(self) -> Hashable:
+        """The same for as long as it holds the same bytes."""
+
+    def peek(self, offset: int, size: int) -> bytes:
+        """So many bytes, or fewer at the end."""
+        return bytes(self.read(offset, max(0, min(size, self.size - offset))))
+
+    def read_spans(self, spans: Sequence[range]) -> list[memoryview]:
+        """Those that lie near each other are read together."""
+        found: list[memoryview] = [memoryview(b"")] * len(spans)
+
+        def read(group: tuple[range, list[int]]) -> None:
+            around, places = group
+            if around.stop > self.size:
+                raise self.cut_short()
+            data = memoryview(self.read(around.start, len(around)))
+            for at in places:
+                found[at] = data[spans[at].start - around.start : spans[at].stop - around.start]
+
+        deque(self.at_once(read, neighbourhoods(spans, self.gap_bytes)), 0)
+        return found
+
+    def ahead(self, spans: Sequence[range]) -> AbstractContextManager[None]:
+        """Around a library that will read these through `handle`, on this thread and one by one."""
+        return nullcontext()
+
+
+def neighbourhoods(spans: Sequence[range], gap: int) -> list[tuple[range, list[int]]]:
+    """Stretches that cover the spans, each with the places of those in it."""
+    groups: list[tuple[range, list[int]]] = []
+    for at in sorted((at for at, span in enumerate(spans) if span), key=lambda at: spans[at].start):
+        around, places = groups[-1] if groups else (range(0), [])
+        if places and spans[at].start <= around.stop + gap and spans[at].stop - around.start <= MERGED_BYTES:
+            places.append(at)
+            groups[-1] = range(around.start, max(around.stop, spans[at].stop)), places
+        else:
+            groups.append((spans[at], [at]))
+    return groups
+
+
+class Cursor(io.RawIOBase):
+    """The first `size` bytes, as a file object."""
+
+    def __init__(self, source: Bytes, size: int) -> None:
+        self._source, self._size, self._position = source, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if (position := offset + (0, self._position, self._size)[whence]) < 0:
+            raise OSError("the position lies before the start")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        room = memoryview(buffer).cast("B")[: max(0, self._size - self._position)]
+        self._source.read_into(room, self._position)
+        self._position += len(room)
+        return len(room)
+
+
+class File(Readable):
     """An open file. Positional calls need no lock and, unlike a memory map, cannot raise SIGBUS."""
 
     _trusted_reads, _was_on_disk = 0, False
 
     def __init__(self, handle: IO[bytes], name: str, path: str | None = None) -> None:
-        self.handle, self.fd, self.name = handle, handle.fileno(), name
-        self.path = path  # None for a scratch file, which has no name in any folder
+        self.handle, self.fd, self.name, self.path = handle, handle.fileno(), name, path
         finalize(self, handle.close)  # in a cycle, `__del__` could come after the handle's own, which complains
 
     @property
     def size(self) -> int:
         return os.fstat(self.fd).st_size
+
+    @property
+    def identity(self) -> Hashable:
+        status = os.fstat(self.fd)
+        return (status.st_dev, status.st_ino, status.st_mtime_ns) if self.path else object()
+
+    def peek(self, offset: int, size: int) -> bytes:
+        return os.pread(self.fd, size, offset)
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
         if len(buffer) in FETCHED_BYTES:

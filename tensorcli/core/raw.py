@@ -1,20 +1,21 @@
 """Tensors whose elements lie uncompressed at fixed strides in a run of bytes."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from math import prod
+from operator import call
 
 import numpy as np
 
 from tensorcli.core import dtypes
 from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType
-from tensorcli.core.files import Bytes, File, Stream
+from tensorcli.core.files import GAP_BYTES, Bytes, File, Stream
 from tensorcli.core.layout import as_bytes
 from tensorcli.core.regions import Region, Shape, shape_of
 from tensorcli.core.tensor import Sink, Tensor
 
-# Reading through a gap of this many bytes costs about as much as one more call.
-GAP_BYTES = 16 << 10
 # The most that is read at once, gaps included, for a strided region.
 SPAN_BYTES = 1 << 20
 
@@ -78,23 +79,30 @@ class Raw(Tensor):
         return self.offset + sum(axis.start * stride for axis, stride in zip(region, self.strides, strict=True))
 
     def _fill(self, block: Array, offset: int, strides: Shape) -> None:
+        deque(self.source.at_once(call, self._reads(block, offset, strides)), 0)
+
+    def _reads(self, block: Array, offset: int, strides: Shape) -> Iterator[Callable[[], None]]:
         span, gaps = block.itemsize, []
         for length, stride in zip(block.shape[::-1], strides[::-1], strict=True):
             if length > 1 and stride > span:
                 gaps.append(stride - span)
             span += (length - 1) * stride
         if all(gap > GAP_BYTES for gap in gaps):
-            self.source.read_runs(as_bytes(block), *contiguous_runs(block.shape, strides, block.itemsize, offset))
+            runs = contiguous_runs(block.shape, strides, block.itemsize, offset)
+            yield partial(self.source.read_runs, as_bytes(block), *runs)
         elif span <= SPAN_BYTES and max(gaps) <= GAP_BYTES:
-            spanned = np.empty(span, np.uint8)
-            self.source.read_into(spanned.data, offset)
-            block[...] = np.ndarray(block.shape, block.dtype, spanned, strides=strides)
+            yield partial(self._read_through_gaps, block, offset, strides, span)
         elif len(block) == 1:
-            self._fill(block[0], offset, strides[1:])
+            yield from self._reads(block[0], offset, strides[1:])
         else:
             half = len(block) // 2
-            self._fill(block[:half], offset, strides)
-            self._fill(block[half:], offset + half * strides[0], strides)
+            yield from self._reads(block[:half], offset, strides)
+            yield from self._reads(block[half:], offset + half * strides[0], strides)
+
+    def _read_through_gaps(self, block: Array, offset: int, strides: Shape, span: int) -> None:
+        spanned = np.empty(span, np.uint8)
+        self.source.read_into(spanned.data, offset)
+        block[...] = np.ndarray(block.shape, block.dtype, spanned, strides=strides)
 
 
 class RawFile(Raw, Sink):

@@ -13,6 +13,7 @@ from typing import Any
 ACCESS_LIST = "system.posix_acl_access"
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 PROT_READ, MAP_SHARED, MADV_SEQUENTIAL, MADV_HUGEPAGE, MADV_POPULATE_READ, CACHESTAT = 1, 1, 2, 14, 22, 451
+AT_FDCWD, SWAP = -100, 2
 PAGE_BYTES = resource.getpagesize()
 MACOS_OPEN_FILES = 10240  # its hard limit reads as infinite, and asking for that fails
 IS_LINUX = sys.platform == "linux"
@@ -61,6 +62,29 @@ def flush_to_disk(fd: int) -> None:
             fcntl.fcntl(fd, full_flush)
             return
     os.fsync(fd)
+
+
+def flush_folder(path: str) -> None:
+    """With all that it holds. One call for its whole file system is far quicker than one for each file."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        _libc().syncfs(fd) if IS_LINUX else os.sync()
+    finally:
+        os.close(fd)
+
+
+def exchange(first: str, second: str) -> bool:
+    """Let two paths change places in one step. Gives whether the file system can."""
+    import ctypes
+
+    one, other = map(os.fsencode, (first, second))
+    if not (
+        _libc().renameat2(AT_FDCWD, one, AT_FDCWD, other, SWAP) if IS_LINUX else _libc().renamex_np(one, other, SWAP)
+    ):
+        return True
+    if (number := ctypes.get_errno()) not in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
+        raise OSError(number, os.strerror(number))
+    return False
 
 
 def copy_in_kernel(source: int, start: int, target: int, offset: int, size: int) -> int:

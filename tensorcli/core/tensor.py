@@ -106,6 +106,8 @@ class Sink(ABC):
     travels = False
     # Whether short writes cost it next to nothing.
     in_memory = False
+    # The pieces that it encodes whole.
+    chunks: Shape | None = None
 
     @abstractmethod
     def write(self, region: Region, block: Array) -> Any:

@@ -41,15 +41,15 @@ class Engine(ExitStack):
                 raise Error("--device cuda and --scheduler do not go together: workers compute on their CPUs")
             place = Cuda()
             memory = min(memory, place.free_bytes // 2)
-        run: Run = ThreadRunner(Budget(memory, threads), may_start_processes).run
+        self.budget = Budget(memory, threads, place)
+        run: Run = ThreadRunner(self.budget, may_start_processes).run
         if scheduler:
             if not find_spec("distributed"):
                 raise Error("--scheduler needs Dask; install tensorcli[dask]")
             from tensorcli.execute.cluster import connected
 
             cluster = self.enter_context(connected(scheduler, run, threads, memory))
-            run, threads = cluster.run, cluster.threads
-        self.budget = Budget(memory, threads, place, shared=bool(scheduler))
+            run, self.budget = cluster.run, Budget(memory, cluster.threads, shared=True)
         self.workspace = Workspace(self.budget, watching(run), scratch)
         self.callback(self.workspace.close)
 

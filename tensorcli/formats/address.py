@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tensorcli.core.errors import Error, Located, suggestion
-from tensorcli.formats.registry import NEVER_WRITTEN, SUFFIXES, models_in
+from tensorcli.core.folders import Folder, LocalFolder
+from tensorcli.core.workspace import Workspace
+from tensorcli.formats import urls
+from tensorcli.formats.registry import NEVER_WRITTEN, SUFFIXES, is_store, models_among
 
 STANDARD_STREAM = "-"
 SUFFIX = r"\.\w+(?=:|\[[^/]*$|$)"
-SCHEME = r"@?([A-Za-z][A-Za-z0-9+-]+)(?:::[A-Za-z0-9+-]+)*://"  # one with a dot would be FILE.h5://name
+IN_STORE = r"(?s)(.*?\.zarr)/([^:\[].*)"
 LONGEST_NAME = 16_000  # at four bytes a character, it still fits a zip header
 
 
@@ -30,14 +33,18 @@ def split_label(text: str) -> tuple[str | None, str]:
     return (label, rest) if equals and label.isidentifier() and not _existing(text) else (None, text)
 
 
-def refuse_url(text: str) -> None:
-    """The rest of it is not shown, as it may hold a password."""
-    if "://" in text and (found := re.match(SCHEME, text)):
-        raise Located(f"{found[1]}:// addresses are not supported; name a file on this machine")
+def _with_store_as_file(text: str, is_new: bool = False) -> str:
+    """`a.zarr/b` is `a.zarr:/b`, as an array's labels lie beside it."""
+    if ".zarr/" not in text or not (found := re.fullmatch(IN_STORE, text)) or _suffix_end(found[2]):
+        return text
+    is_meant = urls.is_url(text) or is_store(found[1]) or (is_new and not os.path.exists(found[1]))
+    return f"{found[1]}:/{re.sub(':+/?(?![^[]*])', '/', found[2])}" if is_meant else text
 
 
 def input_address(text: str) -> Address:
-    refuse_url(text)
+    text = _with_store_as_file(text)
+    if urls.is_url(text):
+        return _address(*urls.split(text))
     if address := _existing(text):
         return address
     path = text if (found := _suffix_end(text)) is None else text[:found]
@@ -62,24 +69,36 @@ def _existing(text: str) -> Address | None:
     """The longest beginning of `text` that is a file."""
     for path, rest in possible_paths(text):
         if path == STANDARD_STREAM or (
-            os.path.exists(path) and not (rest and os.path.isdir(path) and not _is_model(path))
+            os.path.exists(path) and not (rest and os.path.isdir(path) and not holds_tensors(path))
         ):
-            return Address(path, re.sub("^::?", "", rest), rest.startswith(":"))
+            return _address(path, rest)
     return None
 
 
-def _is_model(folder: str) -> bool:
-    return os.access(folder, os.R_OK) and bool(models_in(folder))
+def _address(path: str, rest: str) -> Address:
+    return Address(path, re.sub("^::?", "", rest), rest.startswith(":"))
+
+
+def folder_at(path: str, workspace: Workspace) -> Folder:
+    if not urls.is_url(path):
+        return LocalFolder(path)
+    from tensorcli.formats.remote.objects import RemoteFolder
+
+    return RemoteFolder(path, workspace)
+
+
+def holds_tensors(folder: str) -> bool:
+    return is_store(folder) or (os.access(folder, os.R_OK) and bool(models_among(os.listdir(folder))))
 
 
 def output_address(text: str) -> tuple[str, str]:
     """The path and the name. The file need not exist, so its suffix shows where it ends."""
     if not text:
         raise Error("an output address is empty")
-    refuse_url(text)
+    text = _with_store_as_file(re.sub(r"(?<=\.zarr)/+(?=:|$)", "", text), is_new=True)
     if os.path.lexists(text):
         return text, ""
-    end = _suffix_end(text) or _unmarked_end(text)
+    end = len(urls.split(text)[0]) if urls.is_url(text) else _suffix_end(text) or _unmarked_end(text)
     path, name = text[:end], re.sub("^::?", "", text[end:])
     if text[end:].startswith("[") or re.search(r"\[[-+\d\s:,.]*\]$", name):
         raise Located(f"{text}: an output address takes no slice")
@@ -90,7 +109,7 @@ def output_address(text: str) -> tuple[str, str]:
 
 def _unmarked_end(text: str) -> int:
     """Where a path without a known suffix ends: with a file that exists, or at `::` or `:/`."""
-    if (existing := _existing(text)) and not os.path.isdir(existing.path):
+    if (existing := _existing(text)) and (not os.path.isdir(existing.path) or is_store(existing.path)):
         return len(existing.path)
     marks = (mark.start() for mark in re.finditer(r"(?<=[^/]):[:/]", text))
     return next((end for end in marks if not os.path.isdir(text[: end + 1])), len(text))

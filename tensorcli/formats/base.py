@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from tensorcli.core import dtypes
 from tensorcli.core.dtypes import DType
-from tensorcli.core.files import File
+from tensorcli.core.files import File, Readable
 from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import Sink, Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats.outlet import Outlet
+from tensorcli.formats.packing import Packing
 
 if TYPE_CHECKING:
     from tensorcli.core.names import Names
@@ -32,9 +33,10 @@ class Reader(ABC):
     """An open file and the tensors in it. The only tensor of a file that has no names is called ""."""
 
     format: str
+    goes_through_all = False  # whether it reads every byte, so that an object on a server is best copied first
     may_grow = False  # whether the format lets a writer add to the file while it is read
 
-    def __init__(self, file: File, workspace: Workspace, options: ReadOptions) -> None:
+    def __init__(self, file: Readable, workspace: Workspace, options: ReadOptions) -> None:
         self.file, self.name, self.workspace, self.options = file, file.name, workspace, options
 
     def label(self, name: str) -> str:
@@ -53,6 +55,10 @@ class Reader(ABC):
         """The member that a typed name means."""
         names = self.names()
         return next((own for own in (name, name.lstrip("/"), name.replace(":", "/")) if own in names), None)
+
+    def may_be_group(self, name: str) -> bool:
+        """A no spares listing all members."""
+        return True
 
     def main(self) -> str | None:
         """The member that the format itself marks as the main one."""
@@ -73,8 +79,7 @@ class Reader(ABC):
     @cached_property
     def identity(self) -> object:
         """The same for all readers of one file."""
-        status = os.fstat(self.file.fd)
-        return (status.st_dev, status.st_ino, status.st_mtime_ns) if self.file.path else object()
+        return self.file.identity
 
     def groups(self) -> list[str]:
         """The groups that may have attributes of their own; "" is the file itself."""
@@ -107,13 +112,17 @@ class Writer(ABC):
     holds_ml_dtypes: ClassVar[bool] = False
     compresses: ClassVar[bool] = False
     declares_missing: ClassVar[bool] = False
+    takes_chunks: ClassVar[bool] = False
+    holds_names: ClassVar[bool] = False
+
+    replaced_group = ""  # all that an old container has under this name goes
+    renews_attributes = False  # those of the file and its groups win over an old container's
+    keeps_encoding = False  # the values are stored ones, so an old tensor's scale and fill still hold
+    shard_bytes: int | None = None
+    packing = Packing()
 
     def __init__(self, file: File, workspace: Workspace, compress: bool) -> None:
         self.file, self.workspace, self.compress = file, workspace, compress
-        self.replaced_group = ""  # all that an old container has under this name goes
-        self.renews_attributes = False  # those of the file and its groups win over an old container's
-        self.keeps_encoding = False  # the values are stored ones, so an old tensor's scale and fill still hold
-        self.shard_bytes: int | None = None
 
     def expect(self, old: File) -> None:
         """See, before anything is written, the file that is to be added to."""
@@ -125,6 +134,11 @@ class Writer(ABC):
     def needs_order(cls, is_stream: bool, compress: bool, dtype: DType) -> bool:
         """Whether a sink would be `sequential`, for a plan that makes none."""
         return is_stream and not cls.default_name
+
+    @classmethod
+    def chunks_for(cls, shape: Shape, dtype: DType, packing: Packing, compress: bool, is_part: bool) -> Shape | None:
+        """Those of a sink, if it has any."""
+        return None
 
     @classmethod
     def streamed(cls, outlet: Outlet, shape: Shape, dtype: DType) -> Sink | None:
@@ -141,6 +155,17 @@ class Writer(ABC):
 
     def label(self, name: str, names: Names) -> None:
         """Keep what the format can of a tensor's names and labels."""
+
+    def carries(self, reader: Reader) -> bool:
+        """Whether that is of this format, so that what is no tensor can be copied as it is."""
+        return False
+
+    def carry(self, reader: Reader, source: str, name: str) -> None:
+        """Copy a member that holds text or objects."""
+        raise NotImplementedError
+
+    def complete_from(self, reader: Reader, names: Mapping[str, str]) -> None:
+        """Add all else that it says of the members and groups that were copied to these `names`."""
 
     def stand_alone(self) -> None:
         """After `close`, if the file is not to be added to another."""

@@ -57,3 +57,20 @@ def _decoded(tensor: Tensor) -> Array:
     values = values if tensor.offset is None else values + tensor.dtype.type(tensor.offset)
     gaps = tensor.find_missing(np, _decoded(tensor.marked)) if tensor.find_missing else np.False_
     return np.ma.array(values, mask=gaps) if gaps.any() else values
+
+
+def as_stored(column: Column) -> Array:
+    """Missing labels are NaN, or empty text."""
+    if column.is_text:
+        return np.ma.filled(column.values, "")
+    is_masked = np.ma.is_masked(column.values)
+    return np.ma.filled(column.values.astype(float), np.nan) if is_masked else np.asarray(column.values)
+
+
+def are_same(values: Array, attributes: Mapping[str, Any], column: Column) -> bool:
+    """Whether a variable in a file holds these labels, as far as its dtype can."""
+    if any(descriptive(attributes).get(key) != column.attributes.get(key) for key in ("units", "calendar")):
+        return False
+    if values.dtype.kind == (own := as_stored(column)).dtype.kind == "f":
+        return np.array_equal(values, own.astype(values.dtype), equal_nan=True)
+    return values.dtype.kind in "biufO" and np.array_equal(values, own)

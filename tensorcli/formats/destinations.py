@@ -13,11 +13,12 @@ from tensorcli.core.files import File
 from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import Sink
 from tensorcli.core.workspace import Workspace
-from tensorcli.formats import registry, temporary
+from tensorcli.formats import registry, temporary, urls
 from tensorcli.formats.address import STANDARD_STREAM
 from tensorcli.formats.base import Reader, ReadOptions, Writer
 from tensorcli.formats.changes import require_unchanged
 from tensorcli.formats.outlet import Outlet, is_pipe
+from tensorcli.formats.packing import Packing
 from tensorcli.formats.turns import Turn
 
 # Half a table looks like a whole one, so it ends in a line that no reader takes for numbers.
@@ -31,6 +32,7 @@ class WriteOptions(NamedTuple):
     raw: bool = False  # the values are stored ones
     clears_leftovers: bool = True  # whether to clear the folder of what killed runs left
     shard_bytes: int | None = None
+    packing: Packing = Packing()
 
 
 class Output(NamedTuple):
@@ -44,6 +46,20 @@ class Output(NamedTuple):
     @property
     def is_standard_output(self) -> bool:
         return self.path in (STANDARD_STREAM, "/dev/stdout", "/dev/fd/1")
+
+    @property
+    def is_remote(self) -> bool:
+        return urls.is_url(self.path)
+
+    def is_at(self, path: str) -> bool:
+        return path == self.path or (all(map(os.path.exists, (path, self.path))) and os.path.samefile(path, self.path))
+
+    def exists(self) -> bool:
+        if not self.is_remote:
+            return os.path.exists(self.path)
+        from tensorcli.formats.remote.upload import exists
+
+        return exists(self.path, self.format)
 
     @property
     def is_stream(self) -> bool:
@@ -95,10 +111,14 @@ class Destination:
 
     def writer(self, format: str | None) -> Writer:
         if not self._writer:
-            self._writer = self._writer_type(format)(self._new_file(), self.workspace, self.options.compress)
+            self._writer = self._new_writer(format)
+            self._writer.packing = self.options.packing
             self._writer.keeps_encoding, self._writer.shard_bytes = self.options.raw, self.options.shard_bytes
             self._prepare(self._writer)
         return self._writer
+
+    def _new_writer(self, format: str | None) -> Writer:
+        return self._writer_type(format)(self._new_file(), self.workspace, self.options.compress)
 
     def _prepare(self, writer: Writer) -> None:
         """Tell a new writer of what it is to join."""
@@ -171,9 +191,10 @@ class StreamDestination(Destination):
 
 
 class FileDestination(Destination):
-    def __init__(self, output: Output, workspace: Workspace, options: WriteOptions) -> None:
+    def __init__(self, output: Output, workspace: Workspace, options: WriteOptions, path: str) -> None:
+        """`path` is the output's, or that of what stands for it until it is uploaded."""
         super().__init__(output, workspace, options)
-        self.target = os.path.realpath(output.path)  # a symbolic link is written through
+        self.target = os.path.realpath(path)  # a symbolic link is written through
         self._temporaries: list[str] = []
         self._ready: File | None = None  # what is renamed into place
         self._change_in_place: Callable[[], None] | None = None
@@ -228,8 +249,7 @@ class FileDestination(Destination):
 
     def abandon(self) -> None:
         for path in self._temporaries:
-            with suppress(OSError):
-                os.unlink(path)
+            temporary.remove(path)
         super().abandon()
 
     def _open_old(self) -> File:

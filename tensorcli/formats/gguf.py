@@ -14,7 +14,7 @@ from tensorcli.core import dtypes
 from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import FLOAT32, NoTensor
 from tensorcli.core.errors import Error
-from tensorcli.core.files import COPY_BYTES, File
+from tensorcli.core.files import COPY_BYTES, Readable
 from tensorcli.core.raw import Raw
 from tensorcli.core.regions import Region, Shape, checked_shape, shape_of
 from tensorcli.core.tensor import Tensor, in_halves
@@ -27,7 +27,7 @@ TEXT, LIST = 8, 9
 
 
 class _Cursor:
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: Readable) -> None:
         self._file, self._size, self.position = file, file.size, 0
         self._start, self._held = 0, bytearray()
 
@@ -67,7 +67,7 @@ class _Cursor:
 class GgufReader(Reader):
     format = "GGUF"
 
-    def __init__(self, file: File, workspace: Workspace, options: ReadOptions) -> None:
+    def __init__(self, file: Readable, workspace: Workspace, options: ReadOptions) -> None:
         super().__init__(file, workspace, options)
         (cursor := _Cursor(file)).skip(4)
         if (version := cursor.number("I")) not in (2, 3):

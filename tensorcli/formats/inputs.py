@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorcli.core.dtypes import NoTensor, NotNumeric
 from tensorcli.core.errors import Error, Located, Locked, about, listing, suggestion
-from tensorcli.core.files import File, Stream
+from tensorcli.core.files import File, Readable, Stream
 from tensorcli.core.system import widen_pipe
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats import address as addresses
-from tensorcli.formats import changes, registry
-from tensorcli.formats.address import STANDARD_STREAM
+from tensorcli.formats import changes, registry, urls
+from tensorcli.formats.address import STANDARD_STREAM, folder_at
 from tensorcli.formats.base import Reader, ReadOptions
 from tensorcli.formats.npy import NpyPipeReader
 from tensorcli.formats.turns import Turn
@@ -105,7 +105,8 @@ class Inputs:
     def group(self, text: str) -> str:
         """How the names in the group at an address begin; nothing if it is no group."""
         path, typed, _ = self._split(text)
-        names = [*self.reader(path).names(), *self.reader(path).aliases()] if typed.strip("/") else []
+        reader = self.reader(path)
+        names = [*reader.names(), *reader.aliases()] if typed.strip("/") and reader.may_be_group(typed) else []
         starts = (f"{root}{typed.strip('/')}/" for root in ("/", ""))
         return next((start for start in starts if any(name.startswith(start) for name in names)), "")
 
@@ -185,6 +186,10 @@ class Inputs:
             self._as_opened.pop(path, None)
             self._readers.pop(path).close()
 
+    @property
+    def are_remote(self) -> bool:
+        return any(map(urls.is_url, self._readers))
+
     def verify(self) -> None:
         for path in self._readers:
             self._verify(path)
@@ -198,6 +203,9 @@ class Inputs:
 
     def require_current(self, targets: Collection[str]) -> None:
         """An update would undo another's, so what was read from a target must still be what that holds."""
+        for path in self._readers.keys() - self._as_opened.keys():
+            if os.path.realpath(path) in targets:  # a store
+                self._verify(path)
         for path, (file, _) in self._as_opened.items():
             for other, before in self._readers[path].other_files().items():
                 if os.path.realpath(other) in targets and not os.path.samestat(os.stat(other), before):
@@ -220,7 +228,11 @@ class Inputs:
             self._readers.popitem()[1].close()
 
     def _open_reader(self, path: str, name: str) -> Reader:
-        real = _model_in(path) if os.path.isdir(path) else path
+        if urls.is_url(path):
+            return self._open_remote(path.rstrip("/"))
+        if (is_folder := os.path.isdir(path)) and (registry.is_store(path) or path.rstrip("/").endswith(".zarr")):
+            return self._open_store(path)
+        real = _model_in(path, os.listdir(path)) if is_folder else path
         handle = open(0, "rb", closefd=False) if path == STANDARD_STREAM else open(real, "rb")  # noqa: SIM115
         if handle.isatty():
             handle.close()
@@ -238,14 +250,49 @@ class Inputs:
             if not head:
                 raise Error("is empty; did the command before this one fail?")
             file = stream.buffer(head)
+        return self._reader_of(file, may_be_raw=not is_folder)
+
+    def _open_store(self, path: str) -> Reader:
+        from tensorcli.formats.zarr.reader import ZarrReader
+
+        return ZarrReader(folder_at(path, self._workspace), self._workspace, self._options)
+
+    def _open_remote(self, url: str) -> Reader:
+        """A server does not say what is a folder, so one is looked for where there is no object."""
+        from tensorcli.formats.remote.objects import open_object
+        from tensorcli.formats.remote.services import Absent
+
+        self._workspace.budget.waits_for_servers, folder = True, folder_at(url, self._workspace)
+        if url.endswith(".zarr"):
+            return self._open_store(url)
+        with suppress(Absent):
+            if urls.parts(url)[3]:
+                return self._reader_of(open_object(url, self._workspace), may_be_raw=True)
+        if any(folder.at_once(folder.get, registry.STORE_MARKS)):
+            return self._open_store(url)
+        if not (files := folder.children("")):
+            raise Error("no such object")
+        return self._reader_of(open_object(_model_in(url, files), self._workspace), may_be_raw=False)
+
+    def _reader_of(self, file: Readable, may_be_raw: bool) -> Reader:
         if not file.size:
             raise Error("is empty")
-        is_raw = self._options.layout and real == path and registry.is_headerless(file)
-        if registry.is_gzip(file) and (not is_raw or path.endswith(".gz")):
-            file = self._inflated(file)
-        return (registry.raw_reader() if is_raw else registry.reader_for(file))(file, self._workspace, self._options)
+        is_raw = self._options.layout and may_be_raw and registry.is_headerless(file)
+        if registry.is_gzip(file) and (not is_raw or file.name.endswith(".gz")):
+            file = self._inflated(self._at_hand(file))
+        kind = registry.raw_reader() if is_raw else registry.reader_for(file)
+        return kind(self._at_hand(file) if kind.goes_through_all else file, self._workspace, self._options)
 
-    def _inflated(self, file: File) -> File:
+    def _at_hand(self, file: Readable) -> Readable:
+        if not file.is_remote:
+            return file
+        copy = self._workspace.scratch()
+        for piece in file.pieces(0, file.size):
+            copy.write(piece, copy.size)
+        copy.name = file.name
+        return copy
+
+    def _inflated(self, file: Readable) -> File:
         from isal import igzip, isal_zlib
 
         try:
@@ -255,8 +302,8 @@ class Inputs:
             raise Error("is a gzip file that is cut short or damaged") from None
 
 
-def _model_in(folder: str) -> str:
-    if len(names := registry.models_in(folder)) > 1:
+def _model_in(folder: str, files: list[str]) -> str:
+    if len(names := registry.models_among(files)) > 1:
         raise Error(f"holds more than one model; name one of {listing(names)}")
     if not names:
         raise Error("is a folder without a model; name a file in it")

@@ -53,6 +53,7 @@ class Header(NamedTuple):
 
 
 class MatrixMarketReader(Reader):
+    goes_through_all = True
     format = "Matrix Market"
 
     def names(self) -> list[str]:

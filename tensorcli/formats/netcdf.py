@@ -1,6 +1,5 @@
 """netCDF-3, in its three variants: a header, the fixed variables, and then the others interleaved record by record."""
 
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -13,7 +12,7 @@ import numpy as np
 from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error
-from tensorcli.core.files import File
+from tensorcli.core.files import Readable
 from tensorcli.core.names import Column, Coordinate, Names
 from tensorcli.core.raw import Raw, dense_strides
 from tensorcli.core.regions import Shape, checked_shape
@@ -49,7 +48,7 @@ def _damaged(why: str) -> Error:
 
 
 class Header:
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: Readable) -> None:
         self._file, self._left = file, file.size
         file.handle.seek(0)
         version = self._bytes(4)[3]
@@ -121,7 +120,7 @@ class Header:
 class Netcdf3Reader(Reader):
     format = "netCDF-3"
 
-    def __init__(self, file: File, workspace: Workspace, options: ReadOptions) -> None:
+    def __init__(self, file: Readable, workspace: Workspace, options: ReadOptions) -> None:
         super().__init__(file, workspace, options)
         self._header = header = Header(file)
         growing = [variable for variable in header.variables.values() if variable.has_records]
@@ -186,5 +185,5 @@ class Netcdf3Reader(Reader):
         return []
 
     def _texts(self, variable: Variable) -> Array:
-        data = os.pread(self.file.fd, variable.nbytes, variable.offset)
+        data = self.file.peek(variable.offset, variable.nbytes)
         return coordinates.texts_of(np.frombuffer(data, "S1").reshape(variable.lengths))

@@ -1,7 +1,6 @@
 """NumPy's .npy: a header, and then the elements as they lie in memory."""
 
 import ast
-import os
 import re
 from collections.abc import Iterator
 from math import prod
@@ -11,7 +10,7 @@ import numpy as np
 from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType, NoTensor, native
 from tensorcli.core.errors import Error, listing, size_text, without_warnings
-from tensorcli.core.files import Bytes, File, Stream
+from tensorcli.core.files import Bytes, Readable, Stream
 from tensorcli.core.layout import as_bytes
 from tensorcli.core.raw import Raw, RawFile, dense_strides
 from tensorcli.core.regions import Region, Shape, checked_shape
@@ -110,7 +109,7 @@ class NpyReader(Reader):
 
     format = "npy"
 
-    def __init__(self, file: File, workspace: Workspace, options: ReadOptions) -> None:
+    def __init__(self, file: Readable, workspace: Workspace, options: ReadOptions) -> None:
         super().__init__(file, workspace, options)
         self._index(list(_headers(file)))
 
@@ -132,9 +131,9 @@ class NpyReader(Reader):
         return self._members[name][0].storage
 
 
-def _headers(file: File) -> Iterator[Header]:
+def _headers(file: Readable) -> Iterator[Header]:
     offset, size = 0, file.size
-    while os.pread(file.fd, len(NPY_MAGIC), offset) == NPY_MAGIC:
+    while file.peek(offset, len(NPY_MAGIC)) == NPY_MAGIC:
         header = read_header(file, offset + len(NPY_MAGIC))
         header.require_within(size)
         yield header

@@ -12,7 +12,7 @@ from isal import isal_zlib
 
 from tensorcli.core.dtypes import NoTensor, NotNumeric
 from tensorcli.core.errors import Error, Located, about
-from tensorcli.core.files import COPY_BYTES, Bytes, File, Stream
+from tensorcli.core.files import COPY_BYTES, Bytes, Readable, Stream
 from tensorcli.core.sparse import Member
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Workspace
@@ -25,7 +25,7 @@ SPARSE_MEMBERS = {"format", "shape", "data"}
 OF_SPARSE = SPARSE_MEMBERS | {"indptr", "indices", "row", "col", "coords", "offsets", "_is_array", "dense_shape"}
 
 
-def open_archive(file: File) -> zipfile.ZipFile:
+def open_archive(file: Readable) -> zipfile.ZipFile:
     try:
         return zipfile.ZipFile(file.handle)
     except zipfile.BadZipFile, NotImplementedError, ValueError, OSError:
@@ -37,7 +37,7 @@ def members_of(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
     return {info.filename.removesuffix(".npy"): info for info in archive.infolist() if not info.is_dir()}
 
 
-def data_offset(file: File, info: zipfile.ZipInfo) -> int:
+def data_offset(file: Readable, info: zipfile.ZipInfo) -> int:
     """Where a member's bytes start, after its local header."""
     if info.header_offset < 0 or (header := file.read(info.header_offset, 30))[:4] != b"PK\x03\x04":
         raise Error("is a damaged zip member")
@@ -51,7 +51,7 @@ def _bad_checksum(name: str) -> Located:
 class StoredMember(Bytes):
     """Read in any order. The checksums of the pieces are joined, so the member need not be read twice."""
 
-    def __init__(self, file: File, info: zipfile.ZipInfo, name: str) -> None:
+    def __init__(self, file: Readable, info: zipfile.ZipInfo, name: str) -> None:
         self.file, self.info, self.name, self.start = file, info, name, data_offset(file, info)
         self._checksums: dict[int, tuple[int, int]] = {}
         self._read = 0
@@ -85,7 +85,7 @@ class StoredMember(Bytes):
 class DeflatedMember(io.RawIOBase):
     """Inflated with isal, which is several times as fast as the zlib in `zipfile`."""
 
-    def __init__(self, file: File, info: zipfile.ZipInfo, name: str) -> None:
+    def __init__(self, file: Readable, info: zipfile.ZipInfo, name: str) -> None:
         self._info, self._name, self._checksum = info, name, 0
         start = data_offset(file, info)
         self._pieces = file.pieces(start, start + info.compress_size)
@@ -114,7 +114,7 @@ class DeflatedMember(io.RawIOBase):
 class NpzReader(Reader):
     format = "npz"
 
-    def __init__(self, file: File, workspace: Workspace, options: ReadOptions) -> None:
+    def __init__(self, file: Readable, workspace: Workspace, options: ReadOptions) -> None:
         super().__init__(file, workspace, options)
         self._infos = members_of(open_archive(file))
         self._headers: dict[str, npy.Header] = {}
@@ -197,7 +197,7 @@ class NpzReader(Reader):
         return self._headers[member]
 
 
-def _no_array(file: File, info: zipfile.ZipInfo) -> NoTensor:
+def _no_array(file: Readable, info: zipfile.ZipInfo) -> NoTensor:
     with suppress(zipfile.BadZipFile, zlib.error, EOFError), open_archive(file).open(info) as member:
         if not info.filename.endswith(".npy") and all(byte >= 9 for byte in member.read(4096)):
             return NotNumeric("holds text, and is not an array")

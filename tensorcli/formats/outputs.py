@@ -3,9 +3,10 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from tensorcli.core import signals
-from tensorcli.core.errors import Located, about
+from tensorcli.core.errors import Error, Located, about
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats import registry, temporary
 from tensorcli.formats.address import STANDARD_STREAM, output_address
@@ -19,6 +20,9 @@ from tensorcli.formats.destinations import (
 )
 from tensorcli.formats.turns import Turn
 
+if TYPE_CHECKING:
+    from tensorcli.formats.remote.upload import Upload
+
 
 def parse_output(text: str) -> Output:
     """The address, and the format that its suffix names."""
@@ -28,9 +32,8 @@ def parse_output(text: str) -> Output:
         raise Located(
             f"{path}: tensorcli does not write {registry.NEVER_WRITTEN[suffix]} files; use .h5, .npy or .safetensors"
         )
-    if os.path.isdir(path) or path.endswith("/"):
-        raise Located(f"{path}: is a folder; name a file in it")
-    return Output(path, name, "sharded" if path.endswith(registry.INDEX) else registry.SUFFIXES.get(suffix))
+    format = "sharded" if path.endswith(registry.INDEX) else "zarr" if registry.is_store(path) else None
+    return Output(path, name, format or registry.SUFFIXES.get(suffix))
 
 
 class Outputs:
@@ -41,13 +44,14 @@ class Outputs:
         self._destinations: dict[str, Destination] = {}
         self._new_folders: list[str] = []
         self._cleared: set[str] = set()
+        self._uploads: dict[Destination, Upload] = {}
 
     def declare(self, output: Output, collection: Collection | None = None) -> None:
         """A collection is checked once, when all of it has been declared."""
         key = self._key(output)
         if is_new := key not in self._destinations:
-            kind = StreamDestination if output.is_stream else FileDestination
-            self._destinations[key] = kind(output, self._workspace, self._options)
+            with about(output.path):
+                self._destinations[key] = self._destination(output, collection)
         destination = self._destinations[key]
         clashes = not output.name or output.name in destination.names or output.format != destination.output.format
         if clashes and not is_new and output.path != os.devnull:
@@ -58,6 +62,31 @@ class Outputs:
                 self._prepare_folder(os.path.dirname(destination.target))
             if not collection:
                 destination.check()
+
+    def _destination(self, output: Output, collection: Collection | None) -> Destination:
+        kind = FileDestination
+        if output.format in registry.STORES:
+            from tensorcli.formats.zarr.destination import StoreDestination
+
+            if output.is_stream:
+                raise Error("a Zarr store is a folder, and cannot go down a pipe; write to FOLDER.zarr")
+            kind = StoreDestination
+        elif os.path.isdir(output.path) or output.path.endswith("/"):
+            raise Error("is a folder; name a file in it")
+        if output.is_stream:
+            return StreamDestination(output, self._workspace, self._options)
+        if not output.is_remote:
+            return kind(output, self._workspace, self._options, output.path)
+        from tempfile import gettempdir
+
+        from tensorcli.formats.remote.upload import Upload
+
+        is_replaced = collection and collection.others == "replace" and not collection.group
+        may_add = bool(output.format and registry.writer_for(output.format).default_name and not is_replaced)
+        scratch = os.path.abspath(self._workspace.scratch_folder or gettempdir())
+        upload = Upload(output.path, output.format, scratch, self._options.force, may_add)
+        self._uploads[destination := kind(output, self._workspace, self._options, upload.path)] = upload
+        return destination
 
     def __getitem__(self, output: Output) -> Destination:
         return self._destinations[self._key(output)]
@@ -87,6 +116,11 @@ class Outputs:
             for file, turn in turns.items():
                 with about(file.output.path):
                     turn.require_held()
+            for file in [file for file in files if file in self._uploads]:  # these are the likeliest to fail
+                with about(file.output.path):
+                    files.remove(file)
+                    file.publish()
+                    self._uploads[file].send()
             signals.raise_if_received()
             with signals.held():
                 for file in sorted(files, key=lambda file: file.is_renamed):  # what may yet fail goes first
@@ -100,6 +134,8 @@ class Outputs:
         with signals.held():
             for file in self._of_kind(FileDestination):
                 file.abandon()
+            for upload in self._uploads.values():
+                upload.close()
             for folder in reversed(self._new_folders):
                 with suppress(OSError):
                     os.rmdir(folder)

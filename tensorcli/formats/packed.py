@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import PACKED_BITS, DType
-from tensorcli.core.files import File
+from tensorcli.core.files import Bytes, File
 from tensorcli.core.raw import contiguous_runs, dense_strides
 from tensorcli.core.regions import Region, Shape, flat_start, shape_of
 from tensorcli.core.tensor import Sink, Tensor
@@ -30,7 +30,7 @@ def _regrouped(fields: Array, old_bits: int, new_bits: int) -> Array:
 
 
 class Packed(Tensor):
-    def __init__(self, file: File, offset: int, shape: Shape, dtype: DType) -> None:
+    def __init__(self, file: Bytes, offset: int, shape: Shape, dtype: DType) -> None:
         self._file, self._offset, self.shape, self.dtype = file, offset, shape, dtype
         self.order = tuple(range(len(shape)))
 

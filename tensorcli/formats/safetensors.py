@@ -1,7 +1,6 @@
 """safetensors: a JSON header, and then each tensor's elements."""
 
 import json
-import os
 import threading
 from collections.abc import Mapping
 from math import prod
@@ -11,7 +10,7 @@ from tensorcli.core import dtypes
 from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType, NoTensor
 from tensorcli.core.errors import Error, size_text
-from tensorcli.core.files import File
+from tensorcli.core.files import File, Readable
 from tensorcli.core.raw import Raw, RawFile
 from tensorcli.core.regions import Region, Shape, checked_shape
 from tensorcli.core.tensor import Sink, Tensor
@@ -38,7 +37,7 @@ CODES = {name: code for code, name in DTYPES.items()}
 
 
 class Header:
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: Readable) -> None:
         length = int.from_bytes(file.read(0, 8), "little")
         if length > MOST_HEADER_BYTES:
             raise Error(f"has a header of {size_text(length)}, and the limit is 100 MB")
@@ -60,7 +59,7 @@ class Header:
 class SafetensorsReader(Reader):
     format = "safetensors"
 
-    def __init__(self, file: File, workspace: Workspace, options: ReadOptions) -> None:
+    def __init__(self, file: Readable, workspace: Workspace, options: ReadOptions) -> None:
         super().__init__(file, workspace, options)
         self._header = Header(file)
 
@@ -148,7 +147,7 @@ class SafetensorsWriter(Writer):
 
     @classmethod
     def clashes(cls, old: File, names: list[str]) -> list[str] | None:
-        if os.pread(old.fd, len(SAFETENSORS_MAGIC), 4) != SAFETENSORS_MAGIC:
+        if old.peek(4, len(SAFETENSORS_MAGIC)) != SAFETENSORS_MAGIC:
             return None
         entries = Header(old).entries
         return [name for name in names if name in entries]

@@ -15,11 +15,12 @@ from typing import Any
 from tensorcli.core import system
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error, Located, about
-from tensorcli.core.files import File
+from tensorcli.core.files import File, Readable
 from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import Sink, Tensor, chunkwise
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats import registry, temporary
+from tensorcli.formats.address import folder_at
 from tensorcli.formats.base import Reader, ReadOptions, Writer
 from tensorcli.formats.changes import require_unchanged
 from tensorcli.formats.packed import bits_of
@@ -28,7 +29,7 @@ from tensorcli.formats.safetensors import MOST_HEADER_BYTES, SafetensorsWriter
 SHARD_BYTES = 5 << 30
 
 
-def _weight_map(index: File) -> dict[str, str]:
+def _weight_map(index: Readable) -> dict[str, str]:
     """Each tensor's shard. Links are followed, as in a cache of downloads, but a name cannot lead out of the folder."""
     try:
         shards = json.loads(index.read(0, min(index.size, MOST_HEADER_BYTES)))["weight_map"]
@@ -41,10 +42,12 @@ def _weight_map(index: File) -> dict[str, str]:
 
 
 class ShardedReader(Reader):
-    def __init__(self, file: File, workspace: Workspace, options: ReadOptions) -> None:
+    def __init__(self, file: Readable, workspace: Workspace, options: ReadOptions) -> None:
         super().__init__(file, workspace, options)
         shards, self._as_opened = _weight_map(file), dict[str, os.stat_result]()
-        self._readers = {shard: self._shard(shard) for shard in dict.fromkeys(shards.values())}
+        self._folder = folder_at(os.path.dirname(file.path or file.name), workspace)
+        files = [*dict.fromkeys(shards.values())]
+        self._readers = dict(zip(files, self._folder.at_once(self._shard, files), strict=True))
         held = {shard: dict.fromkeys(reader.names()) for shard, reader in self._readers.items()}
         for name, shard in shards.items():
             if name not in held[shard]:
@@ -54,13 +57,12 @@ class ShardedReader(Reader):
         self.format = next((f"{reader.format} in {len(held):,} shards" for reader in self._readers.values()), "index")
 
     def _shard(self, shard: str) -> Reader:
-        path = os.path.join(os.path.dirname(self.file.path or self.file.name), shard)
-        if not os.path.isfile(path):
+        if not (file := self._folder.open(shard)):
             raise Error(f"names the shard {shard}, which is not there")
-        with about(path):
-            file = File(open(path, "rb"), path, path)  # noqa: SIM115
-            self._as_opened[path], kind = os.fstat(file.fd), registry.reader_for(file)
-            if getattr(kind, "format", "") not in ("safetensors", "PyTorch"):
+        with about(file.name):
+            if isinstance(file, File) and file.path:
+                self._as_opened[file.name] = os.fstat(file.fd)
+            if getattr(kind := registry.reader_for(file), "format", "") not in ("safetensors", "PyTorch"):
                 raise Error("is neither safetensors nor a file of PyTorch's, as a shard must be")
             return kind(file, self.workspace, self.options)
 
@@ -79,7 +81,8 @@ class ShardedReader(Reader):
     def verify(self) -> None:
         for reader in self._readers.values():
             with about(reader.name):
-                require_unchanged(os.fstat(reader.file.fd), self._as_opened[reader.name])
+                if isinstance(reader.file, File) and reader.file.path:
+                    require_unchanged(os.fstat(reader.file.fd), self._as_opened[reader.name])
 
 
 class ShardedWriter(Writer):

@@ -38,7 +38,7 @@ def folder_in(parent: str) -> Iterator[str]:
         yield path
     finally:
         with signals.held():
-            _remove(path)
+            remove(path)
 
 
 def copy_permissions(old: File, new: File) -> None:
@@ -73,10 +73,10 @@ def clear_leftovers(folder: str) -> None:
                 if name.endswith(turns.SUFFIX):
                     turns.clear_if_abandoned(path, is_old)
                 elif (runs := owner_runs(name)) is False or (runs is None and is_old):
-                    _remove(path)
+                    remove(path)
 
 
-def _remove(path: str) -> None:
+def remove(path: str) -> None:
     if os.path.isdir(path) and not os.path.islink(path):
         import shutil
 

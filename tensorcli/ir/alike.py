@@ -29,7 +29,7 @@ def together(goals: Sequence[Goal]) -> tuple[list[Goal], list[Goal]]:
 def _kind(goal: Goal, nodes: list[Node]) -> Hashable:
     """What is the same for goals that differ only in their tensors. None for one that must stay by itself."""
     shape, numbers, parts = goal.node.shape, {node: number for number, node in enumerate(nodes)}, list[Hashable]()
-    if not shape or not goal.node.size or any(sink.sequential for sink in goal.sinks):
+    if not shape or not goal.node.size or any(sink.sequential or sink.chunks for sink in goal.sinks):
         return None
     for node in nodes:
         if isinstance(node, Constant):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
-from math import prod, sqrt
+from math import lcm, prod, sqrt
 from typing import Any
 
 from tensorcli.core.regions import Shape
@@ -199,12 +199,28 @@ class Passes:
             )
         if not all(goal.sinks for goal in group):
             reason = "to reduce what spans many blocks" if group[0].folds else "to compute once what many blocks need"
-        step = self._prepared_pass(nodes, goals, _traversal(group), self._writes(nodes[0].shape, weights), reason)
+        least = self._writes(nodes[0].shape, weights)
+        if chunks := [sink.chunks for goal in group if not goal.folds for sink in goal.sinks if sink.chunks]:
+            least, nodes = self._in_whole_chunks(chunks, nodes, [survey.needs[draft.resolve(it)] for it in nodes])
+        step = self._prepared_pass(nodes, goals, _traversal(group), least, reason)
         step.outputs = [*dict.fromkeys(goal.label for goal in goals if goal.label)]
         self._draft.add(step, [sink for goal in goals for sink in goal.sinks if isinstance(sink, Temporary)])
         draft.written.update(group)
         for node, source in computed.items():
             draft.replace(node, source)
+
+    def _in_whole_chunks(
+        self, chunks: Sequence[Shape], nodes: list[Node], needs: list[Needs]
+    ) -> tuple[Needs, list[Node]]:
+        """Blocks that fill the outputs' chunks. Where those would cut across lanes, the nodes are computed first."""
+        shape, budget = nodes[0].shape, self._budget
+        common = tuple(max(1, min(size, lcm(*lengths))) for size, *lengths in zip(shape, *chunks, strict=True))
+        largest = max(chunks, key=prod)
+        least = no_needs(shape, 1)._replace(span=common if prod(common) <= 4 * prod(largest) else largest)
+        both, own_bytes = combined([least, *needs]), prod(least.span) * max(it.dtype.itemsize for it in nodes)
+        if both.costly and both.span_bytes > max(budget.lane_bytes, 2 * own_bytes, *(it.span_bytes for it in needs)):
+            return least, self.keep(nodes, "to write whole chunks")
+        return least, nodes
 
     def _writes(self, shape: Shape, itemsizes: Sequence[int]) -> Needs:
         """What it takes to write row-major outputs in runs of a useful length."""
@@ -274,9 +290,12 @@ class Passes:
 
 
 def _traversal(group: Sequence[Goal]) -> Traversal:
-    in_order = [goal.node.dtype.itemsize for goal in group if any(sink.sequential for sink in goal.sinks)]
+    sinks = [(sink, goal.node.dtype.itemsize) for goal in group for sink in goal.sinks]
+    waiting = sum(itemsize for sink, itemsize in sinks if sink.sequential or sink.chunks)
     calls = [goal.node for goal in group if isinstance(goal.node, Reduce)]
-    return Traversal(bool(in_order), sum(in_order), max(calls, key=lambda call: call.size).axes if calls else ())
+    return Traversal(
+        any(sink.sequential for sink, _ in sinks), waiting, max(calls, key=lambda call: call.size).axes if calls else ()
+    )
 
 
 def _open_bytes(group: Sequence[Goal], ordered: bool = False) -> int:

@@ -26,7 +26,8 @@ def diff(session: Session, a: str, b: str, rtol: float, atol: float, top: int | 
     if rtol != rtol or atol != atol:
         raise UsageError("A tolerance cannot be NaN.")
     comparison = _Comparison(session, a, b, rtol, atol)
-    found = [*(comparison.of_folders() if os.path.isdir(a) and os.path.isdir(b) else comparison.of_addresses(a, b))]
+    are_folders = all(os.path.isdir(side) and not registry.is_store(side) for side in (a, b))
+    found = [*(comparison.of_folders() if are_folders else comparison.of_addresses(a, b))]
     tensors = [each for each in found if not isinstance(each, Error)]
     errors = tuple(str(each) for each in found if isinstance(each, Error))
     equal = not errors and all(tensor["equal"] for tensor in tensors)
@@ -114,15 +115,19 @@ class _Comparison:
 
         files, suffixes = {}, (*(registry.SUFFIXES | registry.NEVER_WRITTEN).keys() - PROSE, ".mtx", ".bin")
         for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-            folders[:] = [name for name in folders if not name.startswith(".")]
-            for path in (os.path.join(parent, name) for name in names if not name.startswith(".")):
-                if path.lower().removesuffix(".gz").endswith(suffixes):
+            stores = [name for name in folders if registry.is_store(os.path.join(parent, name))]
+            folders[:] = [name for name in folders if not name.startswith(".") and name not in stores]
+            for path in (os.path.join(parent, name) for name in (*names, *stores) if not name.startswith(".")):
+                if os.path.isdir(path) or path.lower().removesuffix(".gz").endswith(suffixes):
                     files[os.path.relpath(path, folder)] = path
                 else:
                     self.skipped[os.path.relpath(path, folder)] = None
-        if all(len(registry.models_in(side)) == 1 for side in self._sides):
+        if all(len(registry.models_among(os.listdir(side))) == 1 for side in self._sides):
             inputs = self._session.inputs
-            own = {os.path.join(folder, *registry.models_in(folder)), *inputs.reader(folder).other_files()}
+            own = {
+                os.path.join(folder, *registry.models_among(os.listdir(folder))),
+                *inputs.reader(folder).other_files(),
+            }
             files = {"": folder} | {name: path for name, path in files.items() if path not in own}
         return files
 

@@ -7,7 +7,6 @@ from importlib.util import find_spec
 from tensorcli.api.session import Session
 from tensorcli.api.settings import Outcome
 from tensorcli.core.errors import Error, Located
-from tensorcli.formats.address import refuse_url
 from tensorcli.formats.destinations import Output, WriteOptions
 from tensorcli.formats.outputs import whole_file
 from tensorcli.ir.value import Value
@@ -25,7 +24,6 @@ def plot(
         raise Error("plot has no JSON form; info --stats --json gives a histogram")
     if picture is None or session.settings.explain:
         return _drawing(session, addresses, expression, hist, for_file=False)
-    refuse_url(picture)
     if not picture.lower().endswith(".png"):
         raise Located(f"{picture}: plot writes only .png files")
     if not find_spec("matplotlib"):

@@ -16,6 +16,7 @@ MOST_LABELS = 10**8
 
 class AnnDataWriter(Hdf5Writer):
     default_name = "/X"
+    own_formats = ("AnnData",)
     _adds = False
 
     def label(self, name: str, names: Names) -> None:
@@ -29,7 +30,7 @@ class AnnDataWriter(Hdf5Writer):
         self._adds = True
 
     def close(self) -> None:
-        if not self._adds:
+        if not self._adds and not self._copied:
             with translated():
                 self._complete()
         super().close()

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorcli.core import system
 from tensorcli.core.errors import Error, Locked
-from tensorcli.core.files import File
+from tensorcli.core.files import File, Readable
 
 LIBRARY_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError)
 # Tasks read whole chunks once, so the library's caches, of 8 MB for each dataset and 32 MB for each file, gain nothing.
@@ -42,7 +42,9 @@ def translated() -> Iterator[None]:
         raise Error(f"HDF5 cannot handle it, so it may be cut short or damaged: {text}") from error
 
 
-def open_file(file: File, mode: str, locking: bool = True, swmr: bool = False, track_order: bool = False) -> h5py.File:
+def open_file(
+    file: Readable, mode: str, locking: bool = True, swmr: bool = False, track_order: bool = False
+) -> h5py.File:
     with translated():
         if not file.path:
             root = h5py.File(file.handle, mode, track_order=track_order, **CHUNK_CACHE)
@@ -58,7 +60,7 @@ def open_file(file: File, mode: str, locking: bool = True, swmr: bool = False, t
         return root
 
 
-def open_to_read(file: File) -> h5py.File:
+def open_to_read(file: Readable) -> h5py.File:
     """A file whose writer has switched on single-writer, multiple-reader mode opens only in that mode."""
     try:
         return open_file(file, "r")

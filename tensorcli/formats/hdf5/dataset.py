@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator
-from itertools import product
+from functools import partial
 from math import prod
+from operator import mul
 from typing import Any
 
 import h5py
@@ -13,10 +14,11 @@ from tensorcli.core import dtypes
 from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import BOOL, DType, NoTensor, NotNumeric
 from tensorcli.core.errors import Error, about, listing
-from tensorcli.core.files import File
+from tensorcli.core.files import File, Readable
 from tensorcli.core.raw import Raw
-from tensorcli.core.regions import Grid, Region, as_index, checked_shape, grown, overlap, shape_of, whole
+from tensorcli.core.regions import Grid, Region, Shape, as_index, checked_shape, grown, shape_of, whole
 from tensorcli.core.tensor import Tensor
+from tensorcli.formats.chunks import Place, assembled, chunks_met, native
 from tensorcli.formats.hdf5 import codec
 from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, translated
 from tensorcli.formats.hdf5.links import Datasets, own_file
@@ -66,21 +68,23 @@ def is_plain(dataset: h5py.Dataset) -> bool:
     return stored.kind in "biufc" and bool(dataset.id.get_type() == h5py.h5t.py_create(stored, logical=True))
 
 
-def open_dataset(datasets: Datasets, path: str, field: str, file: File, name: str) -> Tensor:
+def open_dataset(datasets: Datasets, path: str, field: str, file: Readable, name: str) -> Tensor:
     stored = stored_dtype(dataset := datasets.opened(path))
     if dataset.shape is None:
         raise NotNumeric("has a null dataspace: no shape and no values")
     if field or not is_complex(stored):
         _require_numbers(fields_of(stored)[field][0].base if field else stored.base)
+    if file.is_remote and (dataset.is_virtual or dataset.external or dataset.file != datasets.root):
+        raise NoTensor("takes its values from other files, which cannot be followed on a server; download them")
     filters, plain = filters_of(dataset), is_plain(dataset)
     has_large_chunks = dataset.chunks and prod(dataset.chunks) * stored.itemsize >= SMALL_CHUNK_BYTES
     if plain and has_large_chunks and tuple(filters) in codec.PIPELINES:
-        return ByChunks(datasets, path, name, tuple(filters))
+        return ByChunks(datasets, path, name, tuple(filters), file)
     is_contiguous = not (dataset.chunks or dataset.external or dataset.is_virtual)
     offset = dataset.id.get_offset() if plain and is_contiguous else None
     if offset is not None and dataset.id.get_storage_size() == dataset.nbytes > 0:
         return Raw(_file_of(dataset, file), offset, checked_shape(dataset.shape), stored)
-    return ByLibrary(datasets, path, name, field)
+    return ByLibrary(datasets, path, name, field, file)
 
 
 def require_readable(dataset: h5py.Dataset) -> Iterator[str]:
@@ -112,18 +116,20 @@ def require_filters(filters: dict[int, str]) -> None:
                 raise Error(f"is compressed with filter {number} ({name or 'unnamed'}), which hdf5plugin does not have")
 
 
-def _file_of(dataset: h5py.Dataset, file: File) -> File:
+def _file_of(dataset: h5py.Dataset, file: Readable) -> Readable:
     """The file that holds a dataset's bytes: ours, unless a link led elsewhere or the path was replaced since."""
-    own = own_file(dataset.file) if dataset.file.driver == "sec2" else file
+    if dataset.file.driver != "sec2" or not isinstance(file, File):
+        return file
+    own = own_file(dataset.file)
     return file if os.path.samestat(os.fstat(own.fd), os.fstat(file.fd)) else own
 
 
 class ByLibrary(Tensor):
     """Read through h5py, which knows every filter and type."""
 
-    def __init__(self, datasets: Datasets, path: str, name: str, field: str = "") -> None:
+    def __init__(self, datasets: Datasets, path: str, name: str, field: str, file: Readable) -> None:
         self._datasets, self._link, self._name, self._path = datasets, path, name, field.split("/") if field else []
-        dataset = self._dataset
+        dataset, self._remote = self._dataset, file if file.is_remote else None
         stored = fields_of(dataset.dtype)[field][0] if field else dataset.dtype
         self.shape = checked_shape(dataset.shape + stored.shape)
         self.dtype = np.result_type(stored[0], np.complex64) if stored.names else dtypes.native(stored.base)
@@ -136,8 +142,22 @@ class ByLibrary(Tensor):
         return self._datasets.opened(self._link)
 
     def read(self, region: Region) -> Array:
-        if 0 in (shape := shape_of(region)):
-            return np.empty(shape, self.dtype)
+        """The library makes one call at a time, so what it will want from a server is fetched before."""
+        if 0 in shape_of(region):
+            return np.empty(shape_of(region), self.dtype)
+        if not self._remote or not self.chunks:
+            return self._read(region)
+        with about(self._name), translated():
+            chunk = (dataset := self._dataset).chunks
+            origins = (
+                tuple(map(mul, place, chunk, strict=True)) for place, *_ in chunks_met(region[: len(chunk)], chunk)
+            )
+            found = [it for it in map(dataset.id.get_chunk_info_by_coord, origins) if it.size]
+        with self._remote.ahead([range(it.byte_offset, it.byte_offset + it.size) for it in found]):
+            return self._read(region)
+
+    def _read(self, region: Region) -> Array:
+        shape = shape_of(region)
         if not self.chunks:
             return self._read_at_once(region)
         unit = tuple(min(len(axis), max(1, n // axis.step)) for axis, n in zip(region, self.chunks, strict=True))
@@ -158,7 +178,7 @@ class ByLibrary(Tensor):
         if block.dtype.names:
             parts, block = block, np.empty(block.shape, self.dtype)
             block.real, block.imag = (parts[name] for name in parts.dtype.names)
-        return _native(block[(..., *as_index(region[rank:]))], self.dtype)
+        return native(block[(..., *as_index(region[rank:]))], self.dtype)
 
 
 def _is_one_bit(kind: Any, field: list[str]) -> bool:
@@ -182,43 +202,27 @@ def _selection(dataset: h5py.Dataset, region: Region, field: list[str]) -> Array
 
 
 class ByChunks(ByLibrary):
-    def __init__(self, datasets: Datasets, path: str, name: str, filters: tuple[int, ...]) -> None:
-        super().__init__(datasets, path, name)
-        self._filters, self._stored, self._chunk = filters, self._dataset.dtype, self._dataset.chunks
+    """Decoded here, on many threads at once."""
 
-    def read(self, region: Region) -> Array:
-        met = list(product(*map(_chunks_met, region, self._chunk, strict=True)))
-        if len(met) == 1:
-            return self._part(region, *zip(*met[0], strict=True))
-        block = np.empty(shape_of(region), self.dtype, "F" if self._chunk[-1] < 16 < self._chunk[0] else "C")
-        for origin, outer, inner in (zip(*axes, strict=True) for axes in met):
-            block[outer] = self._part(region, origin, outer, inner)
-        return block
+    chunks: Shape
 
-    def _part(
-        self, region: Region, origin: tuple[int, ...], outer: tuple[slice, ...], inner: tuple[slice, ...]
-    ) -> Array:
-        itemsize = self._stored.itemsize
+    def __init__(self, datasets: Datasets, path: str, name: str, filters: tuple[int, ...], file: Readable) -> None:
+        super().__init__(datasets, path, name, "", file)
+        self._filters, self._stored = filters, self._dataset.dtype
+
+    def _read(self, region: Region) -> Array:
+        return assembled(region, self.chunks, self.dtype, partial(map, self._chunk))
+
+    def _chunk(self, place: Place) -> Array:
+        origin, itemsize = tuple(map(mul, place, self.chunks, strict=True)), self._stored.itemsize
         try:
             skipped, data = self._dataset.id.read_direct_chunk(origin)
         except (*LIBRARY_ERRORS, MemoryError, SystemError):  # h5py takes any size for a chunk that is not there
             flat = None
         else:
             filters = [number for bit, number in enumerate(self._filters) if not skipped >> bit & 1]
-            flat = codec.decode(data, filters, prod(self._chunk) * itemsize, itemsize)
+            flat = codec.decode(data, filters, prod(self.chunks) * itemsize, itemsize)
         if flat is None:  # never written, or damaged: the library gives the fill value or the error
-            return super().read(tuple(axis[cut] for axis, cut in zip(region, outer, strict=True)))
-        return _native(flat.view(self._stored).reshape(self._chunk)[inner], self.dtype)
-
-
-def _chunks_met(positions: range, length: int) -> list[tuple[int, slice, slice]]:
-    """Each chunk that holds some of the positions: its start, which of them it holds, and where."""
-    if not positions or positions.step >= length:
-        starts = [position // length * length for position in positions]
-    else:
-        starts = list(range(positions[0] // length * length, positions[-1] + 1, length))
-    return [(start, *overlap(positions, start, start + length)) for start in starts]
-
-
-def _native(block: Array, dtype: DType) -> Array:
-    return block.view(np.uint8) != 0 if dtype == BOOL else block.astype(dtype, copy=False).view(dtype)
+            ends = zip(origin, self.chunks, self.shape, strict=True)
+            return self._read_at_once(tuple(range(start, min(size, start + length)) for start, length, size in ends))
+        return flat.view(self._stored).reshape(self.chunks)

@@ -1,13 +1,12 @@
 """MATLAB 7.3 variables as MATLAB shows them. The file holds them with their axes reversed."""
 
-import os
 from collections.abc import Callable
 
 import h5py
 import numpy as np
 
 from tensorcli.core.dtypes import BOOL, INT64, DType
-from tensorcli.core.files import File
+from tensorcli.core.files import Readable
 from tensorcli.core.regions import checked_shape
 from tensorcli.core.sparse import Member
 from tensorcli.core.tensor import InMemory, Tensor
@@ -19,8 +18,8 @@ from tensorcli.formats.matlab.common import class_dtype
 HIDDEN = ("#refs#", "#subsystem#")
 
 
-def is_matlab_file(file: File) -> bool:
-    return os.pread(file.fd, 6, 0) == b"MATLAB"
+def is_matlab_file(file: Readable) -> bool:
+    return file.peek(0, 6) == b"MATLAB"
 
 
 def is_cell(dataset: h5py.Dataset) -> bool:

@@ -14,7 +14,7 @@ from tensorcli.core.names import Names
 from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import Sink
 from tensorcli.formats import coordinates, registry
-from tensorcli.formats.base import ReadOptions
+from tensorcli.formats.base import Reader, ReadOptions
 from tensorcli.formats.hdf5 import netcdf4
 from tensorcli.formats.hdf5.writer import Hdf5Writer
 
@@ -22,6 +22,7 @@ from tensorcli.formats.hdf5.writer import Hdf5Writer
 class NetcdfWriter(Hdf5Writer):
     holds_sparse = False
     is_netcdf = True
+    own_formats = ("netCDF-4",)
     _old_variables: tuple[str, ...] = ()
     _old_bounds: tuple[str, ...] = ()
 
@@ -32,11 +33,24 @@ class NetcdfWriter(Hdf5Writer):
     def dense(self, name: str, shape: Shape, dtype: DType) -> Sink:
         if dtype.kind == "c":
             raise Error("netCDF has no complex numbers; write real(x) and imag(x), or use .h5")
-        self.names[name] = Names((None,) * len(shape))
+        self.names.setdefault(name, Names((None,) * len(shape)))
         return super().dense(name, shape, dtype)
 
     def describe(self, name: str, attributes: Mapping[str, Any]) -> list[str]:
         return super().describe(name, {key: netcdf4.as_attribute(value) for key, value in attributes.items()})
+
+    def carry(self, reader: Reader, source: str, name: str) -> None:
+        super().carry(reader, source, name)
+        self.shapes[name] = shape = self.root[name].shape
+        self.describe(name, reader.attributes(source))
+        self.label(name, reader.axes(source, shape) or Names((None,) * len(shape)))
+
+    def complete_from(self, reader: Reader, names: Mapping[str, str]) -> None:
+        """It has no links, and its scales come from the names."""
+        for group in reader.groups():
+            if names.get(group) and names[group] not in self.root:
+                self.root.create_group(names[group])
+                self.describe(names[group], reader.attributes(group))
 
     @classmethod
     def clashes(cls, old: File, names: list[str]) -> None:

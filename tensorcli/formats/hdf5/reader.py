@@ -13,7 +13,7 @@ import h5py
 from tensorcli.core.coding import Marks
 from tensorcli.core.dtypes import BOOL, NoTensor, NotNumeric
 from tensorcli.core.errors import Error, about, listing
-from tensorcli.core.files import File
+from tensorcli.core.files import Readable
 from tensorcli.core.names import Names
 from tensorcli.core.regions import Shape
 from tensorcli.core.sparse import Member
@@ -32,10 +32,10 @@ from tensorcli.formats.hdf5.links import Datasets
 
 
 class Hdf5Reader(Reader):
-    def __init__(self, file: File, workspace: Workspace, options: ReadOptions) -> None:
+    def __init__(self, file: Readable, workspace: Workspace, options: ReadOptions) -> None:
         super().__init__(file, workspace, options)
         self._root, self._dimensions = common.open_to_read(file), netcdf4.Dimensions()
-        self._links = Datasets(self._root)
+        self.links = Datasets(self._root)
         self._other_files: dict[str, os.stat_result] = {}  # that values come from
         with translated():
             self.may_grow = bool(self._root.swmr_mode)
@@ -54,13 +54,13 @@ class Hdf5Reader(Reader):
 
     @cached_property
     def _contents(self) -> Contents:
-        return Contents(self._links, self._is_netcdf, self._is_matlab, self.options.raw)
+        return Contents(self.links, self._is_netcdf, self._is_matlab, self.options.raw)
 
     def find(self, name: str) -> str | None:
         path = full_name(name)
         for spelling in (path, path.replace(":", "/")):
             if self._locate(spelling):
-                item = self._links.get(spelling)
+                item = self.links.get(spelling)
                 return (isinstance(item, h5py.Group) and nexus.default_signal(item, spelling)) or spelling
         return None
 
@@ -68,7 +68,7 @@ class Hdf5Reader(Reader):
         with translated():
             if self._is_anndata and "X" in self._root:
                 return "/X"
-            if sparse_members(self._root) or sparse_members(self._links.get("/matrix")):
+            if sparse_members(self._root) or sparse_members(self.links.get("/matrix")):
                 return "/" if sparse_members(self._root) else "/matrix"
             return nexus.default_signal(self._root, "/")
 
@@ -78,7 +78,7 @@ class Hdf5Reader(Reader):
             return True
         in_cell = self._is_matlab and re.search(r"/\d+(/|$)", name)
         return bool(in_cell) or any(
-            parent in self._listed and sparse_members(self._links.get(parent)) for parent in parents
+            parent in self._listed and sparse_members(self.links.get(parent)) for parent in parents
         )
 
     @cached_property
@@ -87,7 +87,7 @@ class Hdf5Reader(Reader):
         found = set[str]()
         for name in self.names():
             with suppress(*LIBRARY_ERRORS):
-                if isinstance(item := self._links.get(name), h5py.Dataset) and item.attrs:
+                if isinstance(item := self.links.get(name), h5py.Dataset) and item.attrs:
                     pointed_to = coordinates.pointed_to({key: attribute(item, key) for key in coordinates.POINTING})
                     found.update(
                         [name] * item.is_scale, (posixpath.join(posixpath.dirname(name), it) for it in pointed_to)
@@ -97,7 +97,7 @@ class Hdf5Reader(Reader):
     def axes(self, name: str, shape: Shape) -> Names | None:
         path, field = self._locate(name) or (name, "")
         with suppress(*LIBRARY_ERRORS):  # a tensor is of use without them
-            item, group = self._links.get(path), self._links.get(posixpath.dirname(path))
+            item, group = self.links.get(path), self.links.get(posixpath.dirname(path))
             is_tenx = isinstance(item, h5py.Group) and "barcodes" in item and len(shape) == 2
             is_plain = isinstance(item, h5py.Dataset) and not field and shape
             has_scales = is_plain and any(key in item.attrs for key in ("DIMENSION_LIST", "DIMENSION_LABELS", "CLASS"))
@@ -119,7 +119,7 @@ class Hdf5Reader(Reader):
     def open(self, name: str) -> Tensor:
         path, field = self._locate(name) or (name, "")
         with translated():
-            if (item := self._links.opened(path)) is None:
+            if (item := self.links.opened(path)) is None:
                 raise self._dangling(path)
             if layout := sparse_members(item):
                 return self._sparse(item, name, *layout)
@@ -143,7 +143,7 @@ class Hdf5Reader(Reader):
             return cf.decoded(tensor, encoding, self.workspace, may_be_unwritten)
 
     def attributes(self, name: str) -> Mapping[str, Any]:
-        item = self._links.get((self._locate(name) or ("/",))[0] if name else "/")
+        item = self.links.get((self._locate(name) or ("/",))[0] if name else "/")
         with translated():
             found = without(common.attributes(item), (*STRUCTURAL, *["shape"] * bool(sparse_members(item))))
         found = {key: value for key, value in found.items() if not key.startswith("MATLAB_") and key != "H5PATH"}
@@ -155,7 +155,7 @@ class Hdf5Reader(Reader):
         return sorted({"", *parents, *self._contents.groups} - self._listed)
 
     def storage(self, name: str) -> str:
-        item = self._links.get((self._locate(name) or (name,))[0])
+        item = self.links.get((self._locate(name) or (name,))[0])
         with translated():
             if layout := sparse_members(item):
                 values = item.get("data")
@@ -176,19 +176,19 @@ class Hdf5Reader(Reader):
                     require_unchanged(now, before)
 
     def close(self) -> None:
-        self._links.opened.cache_clear()
+        self.links.opened.cache_clear()
         self._root.close()
 
     def _dataset(self, path: str, name: str, field: str = "") -> Tensor:
-        tensor = open_dataset(self._links, path, field, self.file, self.label(name))
-        for source in require_readable(self._links.opened(path)):
+        tensor = open_dataset(self.links, path, field, self.file, self.label(name))
+        for source in require_readable(self.links.opened(path)):
             if source != self.file.path and source not in self._other_files:
                 self._other_files[source] = os.stat(source)
         return tensor
 
     def _member(self, name: str, what: str, key: str) -> Member:
         path = f"{name.rstrip('/')}/{key}"
-        if not isinstance(self._links.opened(path), h5py.Dataset):
+        if not isinstance(self.links.opened(path), h5py.Dataset):
             raise Error(f"is {what} without its {key} member")
         with about(self.label(path)):
             return Member(key, self._dataset(path, path))
@@ -212,13 +212,13 @@ class Hdf5Reader(Reader):
 
     def _locate(self, name: str) -> tuple[str, str] | None:
         """The link that a name means, and the field that the rest of it picks."""
-        if self._is_netcdf and self._links.has(netcdf4.disguised(name)):
+        if self._is_netcdf and self.links.has(netcdf4.disguised(name)):
             return netcdf4.disguised(name), ""
         path = name
         while path:
-            if self._links.has(path):
+            if self.links.has(path):
                 field = name[len(path) + 1 :]
-                item = self._links.get(path) if field else None
+                item = self.links.get(path) if field else None
                 is_field = isinstance(item, h5py.Dataset) and field in field_names(item)
                 return (path, field) if is_field or not field else None
             path = path.rpartition("/")[0]

@@ -33,7 +33,7 @@ def holders(root: h5py.File) -> Iterator[tuple[str, Holder]]:
             yield path, h5py.Dataset(item)
 
 
-def _read(holder: Holder) -> Any:
+def read(holder: Holder) -> Any:
     if holder.shape is None:
         return np.empty(0, object)
     if isinstance(holder, h5py.Dataset):
@@ -42,15 +42,15 @@ def _read(holder: Holder) -> Any:
     return values
 
 
-def _change_each(values: Any, change: Callable[[Any], Any]) -> bool:
-    """Put what `change` gives, if anything, in the place of each reference. Gives whether it gave any."""
+def change_each(values: Any, change: Callable[[Any], Any]) -> bool:
+    """Put what `change` gives, unless False, in the place of each reference. Gives whether it gave any."""
     if values.dtype.names:
-        return any([_change_each(values[name], change) for name in values.dtype.names])  # noqa: C419 - all must run
+        return any([change_each(values[name], change) for name in values.dtype.names])  # noqa: C419 - all must run
     changed = False
     for index in np.ndindex(values.shape) if values.dtype.hasobject else ():
         if isinstance(item := values[index], np.ndarray):
-            changed |= _change_each(item, change)
-        elif isinstance(item, h5r.Reference) and item and (new := change(item)):
+            changed |= change_each(item, change)
+        elif isinstance(item, h5r.Reference) and item and (new := change(item)) is not False:
             values[index], changed = new, True
     return changed
 
@@ -65,10 +65,10 @@ def _referrers(root: h5py.File, targets: set[Any], kind: type) -> Iterator[tuple
     """Those that hold a reference of a kind to one of the objects with these identities."""
     for path, holder in holders(root):
         try:
-            values = _read(holder)
+            values = read(holder)
         except LIBRARY_ERRORS:
             raise Error(f"{path} holds references of a kind that cannot be followed, so nothing is replaced") from None
-        if _change_each(values, lambda it: isinstance(it, kind) and _target(root, it) in targets and it):
+        if change_each(values, lambda it: isinstance(it, kind) and _target(root, it) in targets and it):
             yield path, holder
 
 
@@ -101,7 +101,7 @@ class Ties:
         """Make every reference and hard link to `old`, which goes by `name`, lead to `new`."""
         root, key, info = self.root, identity(old.id), h5o.get_info(old.id)
         for _, holder in list(self.referrers({key})):
-            _change_each(values := _read(holder), lambda it: _target(root, it) == key and new.ref)
+            change_each(values := read(holder), lambda it: _target(root, it) == key and new.ref)
             if isinstance(holder, h5py.Dataset):
                 holder[...] = values
             else:

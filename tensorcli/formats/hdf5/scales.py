@@ -6,7 +6,6 @@ from itertools import count
 from typing import Any
 
 import h5py
-import numpy as np
 
 from tensorcli.core.names import Column, Names
 from tensorcli.core.regions import Shape
@@ -67,13 +66,9 @@ def _describe(dataset: h5py.Dataset, described: Mapping[str, Any], is_netcdf: bo
 
 
 def _stored(column: Column, is_netcdf: bool) -> Any:
+    values = coordinates.as_stored(column)
     if column.is_text:
-        return np.ma.filled(column.values, "").astype(h5py.string_dtype())
-    values = (
-        np.ma.filled(column.values.astype(float), np.nan)
-        if np.ma.is_masked(column.values)
-        else np.asarray(column.values)
-    )
+        return values.astype(h5py.string_dtype())
     return values.astype(netcdf4.stored_type(values.dtype)) if is_netcdf else values
 
 
@@ -89,25 +84,14 @@ def _dataset(
             _describe(new, column.attributes if column else {}, is_netcdf)
             return new
         old = group.get(own)
-        if (
-            isinstance(old, h5py.Dataset)
-            and old.shape == shape
-            and old.file == group.file
-            and _holds(old, column, values)
-        ):
+        if isinstance(old, h5py.Dataset) and old.shape == shape and old.file == group.file and _holds(old, column):
             attached = [axis[0] for axis in old.dims if len(axis)]
             if not attached or attached == scales:
                 return old
     raise AssertionError
 
 
-def _holds(dataset: h5py.Dataset, column: Column | None, values: Any) -> bool:
+def _holds(dataset: h5py.Dataset, column: Column | None) -> bool:
     if not column or netcdf4.is_bare_dimension(dataset):
         return not column and netcdf4.is_bare_dimension(dataset)
-    described = coordinates.descriptive(attributes(dataset))
-    if any(described.get(key) != column.attributes.get(key) for key in ("units", "calendar")):
-        return False
-    old = values_of(dataset)
-    if old.dtype.kind == values.dtype.kind == "f":
-        return np.array_equal(old, values.astype(old.dtype), equal_nan=True)
-    return old.dtype.kind in "biufO" and np.array_equal(old, values)
+    return coordinates.are_same(values_of(dataset), attributes(dataset), column)

@@ -13,10 +13,11 @@ from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error, listing
 from tensorcli.core.files import File
 from tensorcli.core.passes import Pass
-from tensorcli.core.regions import Grid, Region, Shape, as_index, grown, shape_of, whole
+from tensorcli.core.regions import Grid, Region, Shape, as_index, grown, whole
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats import cf
+from tensorcli.formats.chunks import padded
 from tensorcli.formats.hdf5 import codec, references
 from tensorcli.formats.hdf5.common import attributes, copy_attribute
 from tensorcli.formats.hdf5.dataset import (
@@ -30,6 +31,7 @@ from tensorcli.formats.hdf5.dataset import (
 from tensorcli.formats.hdf5.groups import STRUCTURAL, is_nullable, neighbours, sparse_members, sparse_shape
 from tensorcli.formats.hdf5.links import Datasets, identity
 from tensorcli.formats.hdf5.references import Ties
+from tensorcli.formats.packing import Packing
 
 # Deflate, shuffle, Fletcher-32, szip, bzip2, LZF, Blosc, LZ4, bitshuffle, Zstandard and Blosc2.
 LOSSLESS = {1, 2, 3, 4, 307, 32000, 32001, 32004, 32008, 32015, 32026}
@@ -52,7 +54,7 @@ def has_shape(item: Any, shape: Shape | None) -> bool:
     return item is not None and tensor_shape(item) == shape
 
 
-def require_replaceable(ties: Ties, name: str, new: Any) -> None:
+def require_replaceable(ties: Ties, name: str, new: Any, packing: Packing) -> None:
     """Refuse now what could only be done by losing something."""
     old = (root := ties.root).get(name)
     if old is None:  # a link that leads nowhere
@@ -60,7 +62,7 @@ def require_replaceable(ties: Ties, name: str, new: Any) -> None:
     is_same_shape = tensor_shape(old) == tensor_shape(new)
     if sparse_members(old) and (others := neighbours(old)) and not (is_same_shape and sparse_members(new)):
         raise Error(f"{name} also holds {listing(others)}, which only a sparse matrix of its shape can keep")
-    stays = is_same_shape and _fits_into(old, new)
+    stays = is_same_shape and _fits_into(old, new, packing)
     if not stays and (reader := ties.virtual_readers.get(identity(old.id))):
         raise Error(f"{reader} takes its values from {name}, which must keep its shape and its dtype")
     if not is_same_shape:
@@ -110,19 +112,23 @@ def remove(root: h5py.File, name: str) -> None:
     del root[name]
 
 
-def _fits_into(old: Any, new: Any) -> bool:
+def _fits_into(old: Any, new: Any, packing: Packing) -> bool:
     """Whether the old object can stay, so that all which points to it does."""
     if not isinstance(old, h5py.Dataset) or not isinstance(new, h5py.Dataset):
         return bool(sparse_members(old) and sparse_members(new))
     is_own = is_plain(old) and not old.external and not old.is_virtual
-    return is_own and old.dtype.name == new.dtype.name and bool(filters_of(old) or not new.chunks)
+    is_repacked = (packing.chunks or packing.codec) and (old.chunks, filters_of(old)) != (new.chunks, filters_of(new))
+    return is_own and not is_repacked and old.dtype.name == new.dtype.name and bool(filters_of(old) or not new.chunks)
 
 
 class Update:
     """From the file of a command's new tensors to a file that holds old ones."""
 
-    def __init__(self, source: File, new_root: h5py.File, root: h5py.File, workspace: Workspace) -> None:
-        self._source, self._root, self._workspace = source, root, workspace
+    def __init__(
+        self, source: File, new_root: h5py.File, root: h5py.File, workspace: Workspace, packing: Packing
+    ) -> None:
+        """A tensor stays stored as it was, but for what `packing` asks."""
+        self._source, self._root, self._workspace, self._packing = source, root, workspace, packing
         self._datasets, self._ties = Datasets(new_root), Ties(root)
 
     def replace(self, name: str, new: Any, keeps_encoding: bool) -> None:
@@ -131,7 +137,7 @@ class Update:
         keeps_encoding = keeps_encoding and getattr(old, "dtype", None) == getattr(new, "dtype", None)
         keeps_encoding = keeps_encoding and not any(key in new.attrs for key in cf.ENCODING)
         stale = (*STRUCTURAL, *(() if keeps_encoding else cf.ENCODING), *["shape"] * bool(sparse_members(old)))
-        stays = _fits_into(old, new)
+        stays = _fits_into(old, new, self._packing)
         kept = old if stays else self._root.create_group(None) if sparse_members(new) else self._created_like(old, new)
         if sparse_members(new):
             self._write_members(old, new, kept)
@@ -177,9 +183,11 @@ class Update:
         may_grow = old is not None and old.maxshape == (None,) and new.ndim == 1  # as anndata's sparse members can
         plist = h5p.create(h5p.DATASET_CREATE)
         plist.set_obj_track_times(False)
-        filtered = old if old is not None and filters_of(old) and filters_of(old).keys() <= LOSSLESS else new
+        keeps_filters = old is not None and filters_of(old) and filters_of(old).keys() <= LOSSLESS
+        filtered = old if keeps_filters and not self._packing.codec else new
         chunks = (
-            (old.chunks if is_alike or may_grow else None)
+            (self._packing.chunks and new.chunks)
+            or (old.chunks if is_alike or may_grow else None)
             or new.chunks
             or (new.size and filtered.chunks and _chunks_for(new))
         )
@@ -208,7 +216,9 @@ class Update:
         filters, chunks = tuple(filters_of(dataset)), dataset.chunks
         if chunks and filters in codec.PIPELINES and prod(chunks) * dataset.dtype.itemsize >= SMALL_CHUNK_BYTES:
             grid, nbytes = Grid(whole(values.shape), chunks), prod(chunks) * dataset.dtype.itemsize
-            work = Pass(partial(_encoded, values, chunks, dataset.dtype, filters), grid, len(grid), 4 * nbytes)
+            level = dataset.id.get_create_plist().get_filter_by_id(codec.ZSTD)[1] if codec.ZSTD in filters else ()
+            level = next(iter(level), self._packing.level)
+            work = Pass(partial(_encoded, values, chunks, dataset.dtype, filters, level), grid, len(grid), 4 * nbytes)
             with closing(self._workspace.run(work)) as results:
                 for origin, data in results:
                     dataset.id.write_direct_chunk(origin, data)
@@ -248,8 +258,7 @@ def _chunks_for(dataset: h5py.Dataset) -> Shape:
 
 
 def _encoded(
-    values: Tensor, chunks: Shape, stored: Any, filters: tuple[int, ...], region: Region
+    values: Tensor, chunks: Shape, stored: Any, filters: tuple[int, ...], level: int | None, region: Region
 ) -> tuple[Shape, bytes]:
-    chunk = np.zeros(chunks, stored)  # one at the edge is stored at full size
-    chunk[as_index(whole(shape_of(region)))] = values.read(region)
-    return tuple(axis.start for axis in region), codec.encode(chunk, filters)
+    chunk = padded(values.read(region).astype(stored, copy=False), chunks)
+    return tuple(axis.start for axis in region), codec.encode(chunk, filters, level)

@@ -1,6 +1,5 @@
 """Write HDF5. The library lays out the file, and the workers write or compress the values themselves."""
 
-import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
@@ -16,25 +15,28 @@ from tensorcli.core.errors import Error, Locked, about, listing
 from tensorcli.core.files import File
 from tensorcli.core.names import Names
 from tensorcli.core.raw import RawFile
-from tensorcli.core.regions import Grid, Region, Shape, overlap, shape_of, slab
+from tensorcli.core.regions import Region, Shape, as_index
 from tensorcli.core.tensor import Sink
 from tensorcli.core.workspace import Workspace
-from tensorcli.formats.base import Writer
+from tensorcli.formats.base import Reader, Writer
+from tensorcli.formats.chunks import ChunkSink, padded
 from tensorcli.formats.hdf5 import anndata_rules, codec, compaction, matlab, netcdf4, tenx_rules, update
 from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, open_file, translated
+from tensorcli.formats.hdf5.dataset import filters_of
 from tensorcli.formats.hdf5.groups import is_nullable, neighbours, sparse_members
+from tensorcli.formats.hdf5.likeness import Likeness, copy_values
 from tensorcli.formats.hdf5.links import identity
-from tensorcli.formats.hdf5.reader import full_name, is_anndata
+from tensorcli.formats.hdf5.reader import Hdf5Reader, full_name, is_anndata
 from tensorcli.formats.hdf5.references import Ties
+from tensorcli.formats.packing import Packing
 from tensorcli.formats.registry import is_hdf5
-
-CHUNK_BYTES = 1 << 20
 
 
 class Hdf5Writer(Writer):
     default_name = "/data"
-    holds_sparse = compresses = declares_missing = True
+    holds_sparse = compresses = declares_missing = takes_chunks = holds_names = True
     is_netcdf = False
+    own_formats: tuple[str, ...] = ("HDF5", "AnnData")
 
     def __init__(self, file: File, workspace: Workspace, compress: bool) -> None:
         super().__init__(file, workspace, compress)
@@ -44,24 +46,29 @@ class Hdf5Writer(Writer):
         self.shapes: dict[str, Shape] = {}  # of each tensor, as it is stored
         self.names: dict[str, Names] = {}
         self._sparse: set[str] = set()
+        self._carried: list[str] = []  # copied as they are
+        self._copied: dict[str, str] = {}  # all that has come from a file of this format
         self._held: h5py.File | None = None  # an old file that is to be changed in place
         self._awaited: set[str] = set()  # the members of sparse tensors, until they are started
 
     @classmethod
-    def needs_order(cls, is_stream: bool, compress: bool, dtype: DType) -> bool:
-        return compress
+    def chunks_for(cls, shape: Shape, dtype: DType, packing: Packing, compress: bool, is_part: bool) -> Shape | None:
+        chunk = packing.chunk(shape, dtype, is_part)
+        is_asked_for = compress or packing.codec or (len(packing.chunks) == len(shape) and not is_part)
+        return chunk if is_asked_for and shape and 0 not in shape else None
 
     def dense(self, name: str, shape: Shape, dtype: DType) -> Sink:
+        chunk = self.chunks_for(shape, dtype, self.packing, self.compress, name in self._awaited)
         if name in self._awaited:
             self._awaited.remove(name)
         else:
             self._claim(name, shape)
         nbytes = prod(shape) * dtype.itemsize
         with translated():
-            if self.compress and shape and nbytes:
-                chunk = slab(shape, CHUNK_BYTES // dtype.itemsize)
-                dataset = self.root.create_dataset(name, shape, dtype, chunks=chunk, compression="gzip", shuffle=True)
-                return ChunkSink(dataset, self.file.name)
+            if chunk:
+                storage = codec.storage_for(self.packing, self.compress)
+                dataset = self.root.create_dataset(name, shape, dtype, chunks=chunk, **storage)
+                return _Chunks(dataset, self.file.name, self.packing.level)
             self.file.require_space(nbytes)
             plist = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             plist.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
@@ -109,6 +116,23 @@ class Hdf5Writer(Writer):
         for coordinate in names.coordinates:
             if self.is_netcdf or coordinate.name in names.axes:
                 coordinate.column.load()
+
+    def carries(self, reader: Reader) -> bool:
+        return isinstance(reader, Hdf5Reader) and reader.format in self.own_formats
+
+    def carry(self, reader: Reader, source: str, name: str) -> None:
+        assert isinstance(reader, Hdf5Reader)
+        with translated():
+            if reader.links.get(source) is not None or not reader.links.has(source):  # else it is a link to nothing
+                copy_values(reader.links.root, source, self.root, name)
+                self._carried.append(name)
+
+    def complete_from(self, reader: Reader, names: Mapping[str, str]) -> None:
+        assert isinstance(reader, Hdf5Reader)
+        self._copied = {name: name for name in names.values()}
+        with translated():
+            (likeness := Likeness(reader.links.root, self.root, names)).complete()
+        self.names = {name: own for name, own in self.names.items() if name in likeness.lack_scales}
 
     def stand_alone(self) -> None:
         if self.names:
@@ -169,7 +193,7 @@ class Hdf5Writer(Writer):
                 if (other := places.setdefault(_place(root, name), name)) != name:
                     raise Error(f"{other} and {name} are two names for one tensor, and cannot take two results")
                 if _is_taken(root, name):
-                    update.require_replaceable(ties, name, new[name])
+                    update.require_replaceable(ties, name, new[name], self.packing)
 
     def _new_tensors(self) -> AbstractContextManager[h5py.File]:
         return nullcontext(self.root) if self.root else open_file(self.file, "r", locking=False)
@@ -202,7 +226,7 @@ class Hdf5Writer(Writer):
             alike = {name for name in taken if update.has_shape(root.get(name), update.tensor_shape(new[name]))}
             for name in (name for name in taken if name not in alike):
                 update.remove(root, name)  # first, so that the new tensor can have its room
-            updating = update.Update(self.file, new, root, self.workspace)
+            updating = update.Update(self.file, new, root, self.workspace, self.packing)
             for name in self.shapes:
                 if name in alike:
                     updating.replace(name, new[name], self.keeps_encoding)
@@ -210,13 +234,23 @@ class Hdf5Writer(Writer):
                     root.copy(new[name], name)
                 if is_anndata(root):
                     anndata_rules.mark(root, name)
+            for name in self._carried:
+                if root.get(name, getlink=True) is not None:
+                    update.remove(root, name)
+                copy_values(new, name, root, name)
+            added = {
+                name
+                for name in self._copied
+                if name in self.shapes or name in self._carried or (name or "/") not in root
+            }
+            Likeness(new, root, self._copied).complete(described=added)
             if self.names and not is_anndata(root):
                 self._attach_scales(root)
             groups = {name[:end] or "/" for name in self.shapes for end, mark in enumerate(name) if mark == "/"}
-            for old, added in ((root[group].attrs, new[group].attrs) for group in groups):
+            for old, own in ((root[group].attrs, new[group].attrs) for group in groups):
                 kept = () if self.renews_attributes and not is_anndata(root) else old
-                for key in set(added) - {*kept, *anndata_rules.ENCODING}:
-                    old[key] = added[key]
+                for key in set(own) - {*kept, *anndata_rules.ENCODING}:
+                    old[key] = own[key]
 
 
 def _holder(root: h5py.File, name: str) -> h5py.Group | None:
@@ -255,40 +289,20 @@ def _is_taken(root: h5py.File, name: str) -> bool:
     return True
 
 
-class ChunkSink(Sink):
-    """Whichever worker completes a chunk compresses it. Blocks come in order, so few chunks are ever unfinished."""
+class _Chunks(ChunkSink):
+    def __init__(self, dataset: h5py.Dataset, name: str, level: int | None) -> None:
+        super().__init__(dataset.shape, dataset.chunks)
+        self._dataset, self._name, self._level, self._filters = dataset, name, level, tuple(filters_of(dataset))
 
-    sequential = True
+    def encoded(self, region: Region, part: Array) -> tuple[Region, bytes | Array]:
+        if self._filters not in codec.PIPELINES:  # the library's to do
+            return region, part
+        return region, codec.encode(padded(part, self.chunks), self._filters, self._level)
 
-    def __init__(self, dataset: h5py.Dataset, name: str) -> None:
-        self._dataset, self._name = dataset, name
-        self._shape, self._chunk = dataset.shape, dataset.chunks
-        self._unfinished: dict[Region, tuple[Array, int]] = {}
-        self._lock = threading.Lock()
-
-    def write(self, region: Region, block: Array) -> list[tuple[tuple[int, ...], bytes]]:
-        aligned = zip(region, self._chunk, self._shape, strict=True)
-        around = tuple(range(axis.start // n * n, min(size, -(-axis.stop // n) * n)) for axis, n, size in aligned)
-        finished = []
-        for place in Grid(around, self._chunk):
-            overlaps = (overlap(own, at.start, at.stop) for own, at in zip(region, place, strict=True))
-            outer, inner = zip(*overlaps, strict=True)
-            chunk = block[outer] if block[outer].shape == self._chunk else self._fill(place, inner, block[outer])
-            if chunk is not None:
-                finished.append((tuple(axis.start for axis in place), codec.encode(chunk)))
-        return finished
-
-    def _fill(self, place: Region, inner: tuple[slice, ...], part: Array) -> Array | None:
-        with self._lock:
-            # A chunk at the edge is stored at full size.
-            chunk, filled = self._unfinished.pop(place, None) or (np.zeros(self._chunk, part.dtype), 0)
-            chunk[inner] = part
-            if filled + part.size == prod(shape_of(place)):
-                return chunk
-            self._unfinished[place] = chunk, filled + part.size
-        return None
-
-    def append(self, piece: list[tuple[tuple[int, ...], bytes]]) -> None:
+    def append(self, piece: list[tuple[Region, bytes | Array]]) -> None:
         with about(self._name), translated():
-            for origin, data in piece:
-                self._dataset.id.write_direct_chunk(origin, data)
+            for region, data in piece:
+                if isinstance(data, bytes):
+                    self._dataset.id.write_direct_chunk(tuple(axis.start for axis in region), data)
+                else:
+                    self._dataset[as_index(region)] = data

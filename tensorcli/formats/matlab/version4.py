@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import FLOAT64, INT64, DType
-from tensorcli.core.files import File
+from tensorcli.core.files import Readable
 from tensorcli.core.raw import Raw
 from tensorcli.core.regions import checked_shape
 from tensorcli.core.sparse import Member
@@ -34,7 +34,7 @@ class Matrix(NamedTuple):
 class Version4Reader(Reader):
     format = "MATLAB"
 
-    def __init__(self, file: File, workspace: Workspace, options: ReadOptions) -> None:
+    def __init__(self, file: Readable, workspace: Workspace, options: ReadOptions) -> None:
         super().__init__(file, workspace, options)
         self._matrices: dict[str, Matrix] = {}
         offset, size = 0, file.size

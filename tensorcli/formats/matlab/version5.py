@@ -12,7 +12,7 @@ from isal import isal_zlib
 from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import BOOL, DType, NoTensor
 from tensorcli.core.errors import Error, listing
-from tensorcli.core.files import COPY_BYTES, Bytes, File, Held
+from tensorcli.core.files import COPY_BYTES, Bytes, Held, Readable
 from tensorcli.core.raw import Raw
 from tensorcli.core.regions import Region, Shape, checked_shape
 from tensorcli.core.sparse import Member
@@ -177,7 +177,7 @@ class Deferred(Tensor):
 class Version5Reader(Reader):
     format = "MATLAB"
 
-    def __init__(self, file: File, workspace: Workspace, options: ReadOptions) -> None:
+    def __init__(self, file: Readable, workspace: Workspace, options: ReadOptions) -> None:
         super().__init__(file, workspace, options)
         self._room = workspace.budget.spare_bytes  # for inflated variables
         if not (order := {b"IM": "<", b"MI": ">"}.get(bytes(file.read(HEADER_BYTES - 2, 2)))):

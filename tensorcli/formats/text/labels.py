@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorcli.core.arrays import Array
 from tensorcli.core.errors import Located
-from tensorcli.core.files import File
+from tensorcli.core.files import Readable
 from tensorcli.core.names import Column, Coordinate, Names
 from tensorcli.core.regions import Shape
 from tensorcli.formats.text import lines
@@ -16,7 +16,7 @@ from tensorcli.formats.text.cells import on_one_line, split
 from tensorcli.formats.text.layout import Layout, Left
 
 
-def names_of(file: File, size: int, layout: Layout, shape: Shape, source: Hashable) -> Names | None:
+def names_of(file: Readable, size: int, layout: Layout, shape: Shape, source: Hashable) -> Names | None:
     found = []
     if layout.left_out.get(0) in (Left.LABELS, Left.WORDS):
         found.append(Coordinate("row", (0,), Column(partial(_rows, file, size, layout, shape[0]), {}, (source, 0))))
@@ -25,7 +25,7 @@ def names_of(file: File, size: int, layout: Layout, shape: Shape, source: Hashab
     return Names(("row", "column")[: len(shape)], tuple(found), is_table=True) if found else None
 
 
-def _header(file: File, size: int, layout: Layout) -> list[str] | None:
+def _header(file: Readable, size: int, layout: Layout) -> list[str] | None:
     """The first line with a heading for each column. One of units may follow it."""
     with lines.as_text(file, size) as text:
         top = "".join(islice(iter(partial(text.readline, lines.LONG_LINE), ""), layout.skipped))
@@ -37,7 +37,7 @@ def _header(file: File, size: int, layout: Layout) -> list[str] | None:
     return None
 
 
-def _rows(file: File, size: int, layout: Layout, count: int) -> Array:
+def _rows(file: Readable, size: int, layout: Layout, count: int) -> Array:
     labels = []
     with lines.as_text(file, size) as text:
         for piece in (it for it in lines.pieces(text, layout.skipped, layout.separator) if not it.column):

@@ -1,13 +1,12 @@
 """A text file's lines, in pieces of a bounded size: from the front, and from the back."""
 
 import io
-import os
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tensorcli.core.errors import Error
-from tensorcli.core.files import File
+from tensorcli.core.files import Cursor, Readable
 from tensorcli.formats.text.cells import split
 
 PIECE_CHARACTERS = 1 << 20
@@ -27,23 +26,9 @@ class Piece(NamedTuple):
     ends_line: bool = True
 
 
-class _Beginning(io.RawIOBase):
-    def __init__(self, file: File, size: int) -> None:
-        self._file, self._size, self._position = file, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        count = min(len(buffer), self._size - self._position)
-        self._file.read_into(memoryview(buffer)[:count], self._position)
-        self._position += count
-        return count
-
-
-def as_text(file: File, size: int) -> io.TextIOWrapper:
+def as_text(file: Readable, size: int) -> io.TextIOWrapper:
     """The first `size` bytes. Only numbers count, so a stray byte in a title does no harm."""
-    return io.TextIOWrapper(io.BufferedReader(_Beginning(file, size), 1 << 16), "utf-8-sig", "replace")
+    return io.TextIOWrapper(io.BufferedReader(Cursor(file, size), 1 << 16), "utf-8-sig", "replace")
 
 
 def pieces(text: io.TextIOWrapper, skipped: int, separator: str | None) -> Iterator[Piece]:
@@ -96,7 +81,7 @@ def count_cells(text: str, separator: str | None) -> int:
     return text.count(separator) + 1 if separator and '"' not in text else len(split(text, separator))
 
 
-def backward(file: File) -> Iterator[tuple[int, str]]:
+def backward(file: Readable) -> Iterator[tuple[int, str]]:
     """Each line that is not empty, the last first: its offset and its beginning."""
     stop = file.size  # of the line in hand
     for block_stop in range(file.size, 0, -(1 << 16)):
@@ -104,5 +89,5 @@ def backward(file: File) -> Iterator[tuple[int, str]]:
         ends = [origin + mark.start() for mark in re.finditer(rb"[\r\n]", file.read(origin, block_stop - origin))]
         for end in reversed([-1] * (not origin) + ends):
             if stop > end + 1:
-                yield end + 1, os.pread(file.fd, min(SHOWN_BYTES, stop - end - 1), end + 1).decode(errors="replace")
+                yield end + 1, file.peek(end + 1, min(SHOWN_BYTES, stop - end - 1)).decode(errors="replace")
             stop = end

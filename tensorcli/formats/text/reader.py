@@ -36,13 +36,14 @@ MOST_FOOTNOTES = 10
 
 
 class TextReader(Reader):
+    goes_through_all = True
     format = "text"
 
     def names(self) -> list[str]:
         return [""]
 
     def open(self, name: str) -> Tensor:
-        head, suffix = os.pread(self.file.fd, 4096, 0), os.path.splitext(self.name)[1].lower()
+        head, suffix = self.file.peek(0, 4096), os.path.splitext(self.name)[1].lower()
         if head.startswith(b"version https://git-lfs"):
             raise Error("is a Git LFS pointer and not the file itself; run git lfs pull")
         promised = suffix in registry.NEVER_WRITTEN or registry.SUFFIXES.get(suffix, "csv") not in registry.TEXT_FORMATS

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from tensorcli.core.files import File
+from tensorcli.core.files import Readable
 from tensorcli.formats.text import lines
 from tensorcli.formats.text.cells import is_number, on_one_line, without_comments
 
@@ -24,7 +24,7 @@ class Sample(NamedTuple):
     hidden: int = 0
 
 
-def sample_of(file: File, size: int) -> Sample:
+def sample_of(file: Readable, size: int) -> Sample:
     with lines.as_text(file, size) as text:
         beginnings, is_wide = _beginnings(text)
     rows = [line for line in without_comments("\n".join(beginnings), ",;\t").split("\n") if line.strip()]

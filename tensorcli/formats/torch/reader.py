@@ -12,7 +12,7 @@ from tensorcli.core import dtypes
 from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import NoTensor, NotNumeric
 from tensorcli.core.errors import Error, size_text
-from tensorcli.core.files import File, Stream
+from tensorcli.core.files import Readable, Stream
 from tensorcli.core.raw import Raw, dense_strides
 from tensorcli.core.regions import Region, Shape, checked_shape, shape_of
 from tensorcli.core.tensor import InMemory, Tensor
@@ -30,12 +30,12 @@ MOST_PATHS, MOST_DEPTH = 2_000_000, 64
 class TorchReader(Reader):
     format = "PyTorch"
 
-    def __init__(self, file: File, workspace: Workspace, options: ReadOptions) -> None:
+    def __init__(self, file: Readable, workspace: Workspace, options: ReadOptions) -> None:
         super().__init__(file, workspace, options)
         if file.read(0, 2) != b"PK":
             raise Error("is in PyTorch's format from before 1.6; load it there, and save it again")
         self._infos = {info.filename.partition("/")[2]: info for info in open_archive(file).infolist()}
-        self._inflated: dict[str, File] = {}
+        self._inflated: dict[str, Readable] = {}
         self._is_big_endian = "byteorder" in self._infos and self._bytes("byteorder") == b"big"
         self._members: dict[str, Any] = {}
         self._paths_left = MOST_PATHS
@@ -99,7 +99,7 @@ class TorchReader(Reader):
             tensor = Converted(tensor, dtype, function) if isinstance(marks, dict) and marks.get(mark) else tensor
         return tensor if own == shape else _Expanded(tensor, shape)
 
-    def _place(self, member: str) -> tuple[File, int, int]:
+    def _place(self, member: str) -> tuple[Readable, int, int]:
         """The file that has a member's bytes, where they start, and how many they are."""
         if not (info := self._infos.get(member)):
             raise Error(f"is damaged: the archive lacks {member}")

@@ -1,0 +1,1 @@
+"""TIFF. tifffile knows its tags and dialects, and imagecodecs its compressions."""
