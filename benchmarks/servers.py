@@ -124,19 +124,13 @@ def seaweed(program, folder):
     options = {"dir": ".", "ip": HOST, "ip.bind": HOST, "s3.config": "s3.json", "s3.port.iceberg": 0, **ports}
     options |= {
         "master.peers": "none",
-        "master.electionTimeout": "100ms",
         "master.telemetry": "false",
         "master.volumeSizeLimitMB": 256,
         "volume.max": 64,
     }
     options |= {"filer.localSocket": "filer.sock", "s3.localSocket": "s3.sock"}
     command = [program, "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]
-    environment = {
-        "PATH": os.environ["PATH"],
-        "HOME": str(folder),
-        "TMPDIR": str(folder),
-        "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1",
-    }
+    environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "TMPDIR": str(folder)}
     with subprocess.Popen(
         command, cwd=folder, env=environment, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL
     ) as server:

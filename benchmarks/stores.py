@@ -4,7 +4,9 @@ from benchmarks import servers
 from benchmarks.harness import Job, numpy
 
 STORE = "import zarr; zarr.create_array(name, data=frames({shape}), chunks=(4, 512, 512))"
-TENSORSTORE = "spec = lambda path, **more: tensorstore.open(dict(driver='zarr3', kvstore='file:' + path, **more))\n"
+TIFF = "import tifffile; tifffile.imwrite(name, frames({}), compression={!r}, photometric='minisblack')"
+TENSORSTORE = """x = tensorstore.open(dict(driver='zarr3', kvstore=dict(driver='file', path='frames.zarr'))).result()
+save('out.npy', x.read().result().max(0))"""
 ZSTD = "zarr.codecs.ZstdCodec(level=1)"
 
 
@@ -14,16 +16,15 @@ def stores(options, stack):
     inputs = {
         "frames.zarr": STORE.format(shape=shape),
         "frames.npy": f"np.save(name, frames({shape}))",
-        "frames.tif": f"import tifffile; tifffile.imwrite(name, frames({shape}), compression='zlib', photometric='minisblack')",
-        "lzw.tif": f"import tifffile; tifffile.imwrite(name, frames({shape}), compression='lzw', photometric='minisblack')",
+        "frames.tif": TIFF.format(shape, "zlib"),
+        "lzw.tif": TIFF.format(shape, "lzw"),
     }
 
     def add(name, command, peers):
         return Job(name, f"tensorcli {command}", peers, {it: inputs[it] for it in inputs if it in command})
 
     in_zarr = numpy("save('out.npy', zarr.open('frames.zarr')[...].max(0))", "zarr-python", "import zarr")
-    source = TENSORSTORE + "save('out.npy', spec('frames.zarr').result().read().result().max(0))"
-    for peers in (in_zarr, numpy(source, "tensorstore", "import tensorstore")):
+    for peers in (in_zarr, numpy(TENSORSTORE, "tensorstore", "import tensorstore")):
         yield add(
             f"maximum over a zstd Zarr, beside {next(iter(peers))}", "eval 'max(x, 0)' frames.zarr -o out.npy", peers
         )

@@ -228,3 +228,24 @@ def test_a_kill_at_any_step_leaves_the_old_store_or_the_new(cli, old):
     assert step > 5 and status in (0, -signal.SIGKILL)
     cli(*command)
     assert not faults.leftovers()
+
+
+@pytest.mark.seeds(30)
+def test_rechunking_takes_at_most_two_passes(cli, rng):
+    x = rng.integers(0, 99, rng.integers(30, 70, 3), "i2")
+    old, new = ([-1 if axis in long else int(rng.integers(1, 5)) for axis in range(3)] for long in ({1, 2}, {0}))
+    zarr.create_array("x.zarr", data=x, chunks=[size if n < 0 else n for size, n in zip(x.shape, old, strict=True)])
+    new[1:] = [4 * length for length in new[1:]]
+    command = (
+        "convert",
+        pick(rng, ["x.zarr", store(rng, x)]),
+        "-o",
+        "y.zarr",
+        "--chunks",
+        str(new)[1:-1],
+        "--memory",
+        "256K",
+    )
+    assert str(cli(*command, "--explain").out).count("tasks") <= 2
+    cli(*command)
+    assert_same(zarr.open("y.zarr")[...], x)

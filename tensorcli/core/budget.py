@@ -7,7 +7,7 @@ from tensorcli.core.errors import Error, size_text
 # What a task may take beyond the budget. With the interpreter, this stays under the promised 100 MB.
 SLACK_BYTES = 40 << 20
 # So many tasks run at once while they mostly wait for replies.
-WAITING_TASKS = 24
+WAITING_TASKS = 16
 
 
 class OverBudget(Error):

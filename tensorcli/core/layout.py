@@ -59,3 +59,12 @@ def _padded(matrix: Array) -> Array:
     padded = np.empty((matrix.shape[1], lines * CACHE_LINE_BYTES // matrix.itemsize), matrix.dtype).T[: len(matrix)]
     padded[...] = matrix
     return padded
+
+
+def padded(part: Array, shape: tuple[int, ...]) -> Array:
+    """Row-major, and lengthened with zeros, as a chunk at the edge is."""
+    if part.shape == shape:
+        return row_major(np, part)
+    full = np.full(shape, "", object) if part.dtype.hasobject else np.zeros(shape, part.dtype)
+    full[tuple(map(slice, part.shape))] = part
+    return full

@@ -12,8 +12,8 @@ from tensorcli.core import dtypes
 from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType
 from tensorcli.core.files import GAP_BYTES, Bytes, File, Stream
-from tensorcli.core.layout import as_bytes
-from tensorcli.core.regions import Region, Shape, shape_of
+from tensorcli.core.layout import as_bytes, padded
+from tensorcli.core.regions import Region, Shape, shape_of, whole
 from tensorcli.core.tensor import Sink, Tensor
 
 # The most that is read at once, gaps included, for a strided region.
@@ -120,3 +120,32 @@ class RawFile(Raw, Sink):
         assert len(data) == len(offsets) * run
         for index, offset in enumerate(offsets):
             self.file.write(data[index * run : (index + 1) * run], offset)
+
+
+class Cells(Tensor, Sink):
+    """A tensor in a file as a grid of small cells, so that it can be written across the way that it is read."""
+
+    def __init__(self, file: File, shape: Shape, dtype: DType, cell: Shape) -> None:
+        self.shape, self.dtype, self._cell = shape, dtype, cell
+        self._stored = RawFile(file, 0, (*shape_of(self._places(whole(shape))), *cell), dtype)
+        self.nbytes = self._stored.size * dtype.itemsize
+        self._paired = [axis for pair in enumerate(range(len(cell), 2 * len(cell))) for axis in pair]
+
+    def _places(self, region: Region) -> Region:
+        return tuple(range(axis[0] // n, axis[-1] // n + 1) for axis, n in zip(region, self._cell, strict=True))
+
+    def read(self, region: Region) -> Array:
+        places = self._places(region)
+        block = self._stored.read((*places, *whole(self._cell))).transpose(self._paired)
+        axes = [*zip(region, places, self._cell, strict=True)]
+        block = block.reshape([len(at) * n for _, at, n in axes])
+        return block[tuple(slice(own.start - at.start * n, own.stop - at.start * n, own.step) for own, at, n in axes)]
+
+    def write(self, region: Region, block: Array) -> None:
+        """Of whole cells, but at the far edges."""
+        places = self._places(region)
+        axes = [*zip(region, places, self._cell, self.shape, strict=True)]
+        assert all(own.start == at.start * n and own.stop == min(size, at.stop * n) for own, at, n, size in axes)
+        full = padded(block, tuple(len(at) * n for _, at, n, _ in axes))
+        split = full.reshape([length for _, at, n, _ in axes for length in (len(at), n)])
+        self._stored.write((*places, *whole(self._cell)), split.transpose(np.argsort(self._paired)))

@@ -8,6 +8,7 @@ from tensorcli.core.errors import Error, Misfit
 type Shape = tuple[int, ...]
 type Axes = tuple[int, ...]
 type Region = tuple[range, ...]
+type Place = tuple[int, ...]  # of a chunk, in the grid of them
 
 MAX_RANK = 32
 
@@ -80,6 +81,10 @@ def grown(unit: Shape, bounds: Shape, elements: float, axes: Iterable[int]) -> S
         if block[axis] < bounds[axis]:
             break
     return tuple(block)
+
+
+def rounded_up(lengths: Shape, steps: Shape, bounds: Shape) -> Shape:
+    return tuple(min(size, -(-n // step) * step) for size, n, step in zip(bounds, lengths, steps, strict=True))
 
 
 def slab(shape: Shape, elements: float) -> Shape:

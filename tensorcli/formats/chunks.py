@@ -10,11 +10,8 @@ import numpy as np
 
 from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import BOOL, DType
-from tensorcli.core.layout import row_major
-from tensorcli.core.regions import Grid, Region, Shape, as_index, overlap, shape_of, whole
+from tensorcli.core.regions import Grid, Place, Region, Shape, overlap, shape_of
 from tensorcli.core.tensor import Sink
-
-type Place = tuple[int, ...]  # of a chunk, in the grid of them
 
 
 def chunks_met(region: Region, chunk: Shape) -> list[tuple[Place, tuple[slice, ...], tuple[slice, ...]]]:
@@ -49,15 +46,6 @@ def native(block: Array, dtype: DType) -> Array:
     if dtype.hasobject:
         return block
     return block.view(np.uint8) != 0 if dtype == BOOL else block.astype(dtype, copy=False).view(dtype)
-
-
-def padded(part: Array, chunk: Shape) -> Array:
-    """A chunk at the edge is stored at full size."""
-    if part.shape == chunk:
-        return row_major(np, part)
-    full = np.full(chunk, "", object) if part.dtype.hasobject else np.zeros(chunk, part.dtype)
-    full[as_index(whole(part.shape))] = part
-    return full
 
 
 class ChunkSink(Sink):

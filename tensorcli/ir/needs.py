@@ -71,7 +71,7 @@ def combined(all_needs: Iterable[Needs]) -> Needs:
     return Needs(longest(span), longest(run), longest(chunk), *map(max, figures))
 
 
-def run_shape(budget: Budget, shape: Shape, itemsize: int, order: Axes | None = None) -> Shape:
+def run_shape(budget: Budget, shape: Shape, itemsize: float, order: Axes | None = None) -> Shape:
     """The least block that is one read or write of a useful length."""
     fastest_first = reversed(range(len(shape)) if order is None else order)
     return grown((1,) * len(shape), shape, budget.run_bytes // itemsize, fastest_first)

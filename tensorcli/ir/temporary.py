@@ -6,14 +6,15 @@ import numpy as np
 
 from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType
-from tensorcli.core.raw import RawFile
+from tensorcli.core.raw import Cells, RawFile
 from tensorcli.core.regions import Region, Shape
 from tensorcli.core.tensor import InMemory, Sink, Tensor
 from tensorcli.core.workspace import Workspace
 
 
 class Temporary(Tensor, Sink):
-    _storage: InMemory | RawFile
+    _storage: InMemory | RawFile | Cells
+    cell: Shape | None = None  # if it is to lie in a file as a grid of these
 
     def __init__(self, label: str, shape: Shape, dtype: DType, in_memory: bool, is_large: bool = False) -> None:
         """A large one is in memory, and counts against a share of the budget of its own."""
@@ -31,8 +32,11 @@ class Temporary(Tensor, Sink):
             self._storage = InMemory((np.zeros if self.is_large else np.empty)(self.shape, self.dtype))
             return
         file = workspace.scratch()
-        file.reserve(0, self.nbytes)
-        self._storage = RawFile(file, 0, self.shape, self.dtype)
+        if self.cell:
+            self._storage = cells = Cells(file, self.shape, self.dtype, self.cell)
+        else:
+            self._storage = RawFile(file, 0, self.shape, self.dtype)
+        file.reserve(0, cells.nbytes if self.cell else self.nbytes)
 
     @property
     def array(self) -> Array:

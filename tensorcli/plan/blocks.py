@@ -6,7 +6,7 @@ from math import inf, prod
 from typing import NamedTuple
 
 from tensorcli.core.budget import Budget
-from tensorcli.core.regions import Shape, enclosing_slab, grown
+from tensorcli.core.regions import Shape, enclosing_slab, grown, rounded_up
 from tensorcli.ir import cost
 from tensorcli.ir.jobs import Traversal
 from tensorcli.ir.needs import Needs, longest
@@ -25,11 +25,8 @@ class Blocking(NamedTuple):
 def choose_blocking(budget: Budget, shape: Shape, needs: Needs, traversal: Traversal) -> Blocking | None:
     """None if the inputs cannot be read well in the way demanded."""
 
-    def rounded_up(lengths: Shape, steps: Shape) -> Shape:
-        return tuple(min(size, -(-n // step) * step) for size, n, step in zip(shape, lengths, steps, strict=True))
-
     def tile_around(unit: Shape) -> Shape:
-        tile = rounded_up(rounded_up(unit, needs.chunk), needs.span)
+        tile = rounded_up(rounded_up(unit, needs.chunk, shape), needs.span, shape)
         return enclosing_slab(tile, shape) if traversal.ordered else tile
 
     def fits(unit: Shape) -> bool:
@@ -52,7 +49,7 @@ def choose_blocking(budget: Budget, shape: Shape, needs: Needs, traversal: Trave
     while not fits(unit) and unit != needs.span:
         axis = max((axis for axis in range(len(shape)) if unit[axis] > needs.span[axis]), key=partial(slack, unit))
         unit = (*unit[:axis], max(needs.span[axis], unit[axis] // 2), *unit[axis + 1 :])
-    unit = rounded_up(unit, needs.span)
+    unit = rounded_up(unit, needs.span, shape)
     if traversal.ordered:
         unit = enclosing_slab(unit, shape)
         if prod(unit) * needs.weight > max(budget.tile_bytes, needs.span_bytes):

@@ -6,14 +6,14 @@ from functools import partial
 from math import lcm, prod, sqrt
 from typing import Any
 
-from tensorcli.core.regions import Shape
+from tensorcli.core.regions import Shape, grown, rounded_up
 from tensorcli.core.sparse import Sparse
 from tensorcli.core.tensor import Tensor
 from tensorcli.ir import cost, graph
 from tensorcli.ir.graph import Call, Lanes, Node, Part, Reduce, Source, walk
 from tensorcli.ir.jobs import Goal, Job, OnBlocks, Traversal, Write
 from tensorcli.ir.lanes import PLACED
-from tensorcli.ir.needs import Needs, combined, no_needs, run_shape
+from tensorcli.ir.needs import Needs, combined, longest, no_needs, run_shape
 from tensorcli.ir.schedule import Schedule
 from tensorcli.ir.temporary import Temporary
 from tensorcli.plan.blocks import choose_blocking, deepened
@@ -201,7 +201,7 @@ class Passes:
             reason = "to reduce what spans many blocks" if group[0].folds else "to compute once what many blocks need"
         least = self._writes(nodes[0].shape, weights)
         if chunks := [sink.chunks for goal in group if not goal.folds for sink in goal.sinks if sink.chunks]:
-            least, nodes = self._in_whole_chunks(chunks, nodes, [survey.needs[draft.resolve(it)] for it in nodes])
+            least, nodes = self._in_whole_chunks(chunks, nodes)
         step = self._prepared_pass(nodes, goals, _traversal(group), least, reason)
         step.outputs = [*dict.fromkeys(goal.label for goal in goals if goal.label)]
         self._draft.add(step, [sink for goal in goals for sink in goal.sinks if isinstance(sink, Temporary)])
@@ -209,18 +209,35 @@ class Passes:
         for node, source in computed.items():
             draft.replace(node, source)
 
-    def _in_whole_chunks(
-        self, chunks: Sequence[Shape], nodes: list[Node], needs: list[Needs]
-    ) -> tuple[Needs, list[Node]]:
-        """Blocks that fill the outputs' chunks. Where those would cut across lanes, the nodes are computed first."""
-        shape, budget = nodes[0].shape, self._budget
+    def _in_whole_chunks(self, chunks: Sequence[Shape], nodes: list[Node]) -> tuple[Needs, list[Node]]:
+        """Blocks that fill the outputs' chunks. Nodes that cannot be read well in those are copied first."""
+        draft, budget, shape = self._draft, self._budget, nodes[0].shape
         common = tuple(max(1, min(size, lcm(*lengths))) for size, *lengths in zip(shape, *chunks, strict=True))
-        largest = max(chunks, key=prod)
-        least = no_needs(shape, 1)._replace(span=common if prod(common) <= 4 * prod(largest) else largest)
-        both, own_bytes = combined([least, *needs]), prod(least.span) * max(it.dtype.itemsize for it in nodes)
-        if both.costly and both.span_bytes > max(budget.lane_bytes, 2 * own_bytes, *(it.span_bytes for it in needs)):
-            return least, self.keep(nodes, "to write whole chunks")
-        return least, nodes
+        span = common if prod(common) <= 4 * prod(largest := max(chunks, key=prod)) else largest
+        least, itemsize = no_needs(shape, 1)._replace(span=span), max(node.dtype.itemsize for node in nodes)
+        survey = draft.survey(nodes)
+        own = combined(survey.needs[draft.resolve(node)] for node in nodes)
+        if own.costly:
+            if combined([least, own]).span_bytes > max(budget.lane_bytes, 2 * prod(span) * itemsize, own.span_bytes):
+                return self._in_whole_chunks(chunks, self.keep(nodes, "to write whole chunks"))
+            return least, nodes
+        # Here an eighth of the usual run will do: that is where the calls cost as much as the bytes.
+        fastest_first = sorted(range(len(shape)), key=lambda axis: (own.run[axis] < shape[axis], -axis))
+        unit = longest([grown((1,) * len(shape), own.run, prod(own.run) / 8, fastest_first), own.chunk])
+        both = rounded_up(unit, span, shape)
+        if prod(both) * own.weight <= max(budget.chunk_bytes, own.largest_chunk, 2 * prod(span) * own.weight):
+            return least if own.chunk_weight else least._replace(span=both), nodes
+        # A cell is what a tile of the input and a block of the output have in common.
+        block = grown(span, shape, budget.tile_bytes / itemsize, reversed(range(len(shape))))
+        tile_bytes = budget.chunk_bytes if own.chunk_weight else budget.tile_bytes
+        tile = grown(unit, longest([unit, block]), tile_bytes / own.weight, reversed(range(len(shape))))
+        stores = [draft.temporary(shape, node.dtype) for node in nodes]
+        cells = least._replace(span=tuple(map(min, tile, block, strict=True)))
+        for store in stores:
+            store.cell, store.order = cells.span, None
+        goals, made = [Goal(node, (store,)) for node, store in zip(nodes, stores, strict=True)], draft.take_unwritten()
+        draft.add(self._prepared_pass(nodes, goals, Traversal(), cells, "to cut it into other chunks"), made)
+        return least._replace(span=block), [*map(Source, stores)]
 
     def _writes(self, shape: Shape, itemsizes: Sequence[int]) -> Needs:
         """What it takes to write row-major outputs in runs of a useful length."""

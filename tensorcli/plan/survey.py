@@ -16,6 +16,9 @@ from tensorcli.ir.sparsity import note_sparse
 from tensorcli.kernels import elementwise
 from tensorcli.plan.blocks import FEW
 
+# A request to a server should be so many times as long as a read of a file.
+REQUEST_RUNS = 32
+
 
 class Choices(NamedTuple):
     """What the planner has settled against the first look of things."""
@@ -73,7 +76,8 @@ class Survey:
             chunk = tuple(map(min, tensor.chunks, node.shape, strict=True))
             return needs._replace(chunk=chunk, chunk_weight=itemsize, largest_chunk=prod(tensor.chunks) * itemsize)
         if tensor.order is not None:
-            return needs._replace(run=run_shape(self.budget, node.shape, itemsize, tensor.order))
+            weight = itemsize / REQUEST_RUNS if self.budget.waits_for_servers else itemsize
+            return needs._replace(run=run_shape(self.budget, node.shape, weight, tensor.order))
         return needs
 
     def _view(self, node: View, arg: Node) -> Needs:

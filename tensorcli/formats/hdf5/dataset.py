@@ -16,9 +16,19 @@ from tensorcli.core.dtypes import BOOL, DType, NoTensor, NotNumeric
 from tensorcli.core.errors import Error, about, listing
 from tensorcli.core.files import File, Readable
 from tensorcli.core.raw import Raw
-from tensorcli.core.regions import Grid, Region, Shape, as_index, checked_shape, grown, shape_of, whole
+from tensorcli.core.regions import (
+    Grid,
+    Place,
+    Region,
+    Shape,
+    as_index,
+    checked_shape,
+    grown,
+    shape_of,
+    whole,
+)
 from tensorcli.core.tensor import Tensor
-from tensorcli.formats.chunks import Place, assembled, chunks_met, native
+from tensorcli.formats.chunks import assembled, chunks_met, native
 from tensorcli.formats.hdf5 import codec
 from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, translated
 from tensorcli.formats.hdf5.links import Datasets, own_file

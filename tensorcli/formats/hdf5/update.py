@@ -12,12 +12,12 @@ from h5py import h5d, h5o, h5p, h5r, h5s, h5t
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error, listing
 from tensorcli.core.files import File
+from tensorcli.core.layout import padded
 from tensorcli.core.passes import Pass
 from tensorcli.core.regions import Grid, Region, Shape, as_index, grown, whole
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats import cf
-from tensorcli.formats.chunks import padded
 from tensorcli.formats.hdf5 import codec, references
 from tensorcli.formats.hdf5.common import attributes, copy_attribute
 from tensorcli.formats.hdf5.dataset import (

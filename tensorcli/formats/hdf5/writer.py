@@ -13,13 +13,14 @@ from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error, Locked, about, listing
 from tensorcli.core.files import File
+from tensorcli.core.layout import padded
 from tensorcli.core.names import Names
 from tensorcli.core.raw import RawFile
 from tensorcli.core.regions import Region, Shape, as_index
 from tensorcli.core.tensor import Sink
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats.base import Reader, Writer
-from tensorcli.formats.chunks import ChunkSink, padded
+from tensorcli.formats.chunks import ChunkSink
 from tensorcli.formats.hdf5 import anndata_rules, codec, compaction, matlab, netcdf4, tenx_rules, update
 from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, open_file, translated
 from tensorcli.formats.hdf5.dataset import filters_of

@@ -16,12 +16,12 @@ from tensorcli.core.errors import Error, Located, needing
 from tensorcli.core.files import Cursor, OnlyHere, Readable
 from tensorcli.core.names import Names
 from tensorcli.core.raw import Raw
-from tensorcli.core.regions import Region, Shape, checked_shape
+from tensorcli.core.regions import Place, Region, Shape, checked_shape
 from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats import cf
 from tensorcli.formats.base import Reader, ReadOptions
-from tensorcli.formats.chunks import Place, assembled
+from tensorcli.formats.chunks import assembled
 
 with needing("tiff", "TIFF"):
     import tifffile

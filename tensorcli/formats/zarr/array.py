@@ -14,9 +14,9 @@ from tensorcli.core.dtypes import NoTensor
 from tensorcli.core.errors import Error, about
 from tensorcli.core.files import Readable
 from tensorcli.core.folders import Folder
-from tensorcli.core.regions import Region, checked_shape
+from tensorcli.core.regions import Place, Region, checked_shape
 from tensorcli.core.tensor import Tensor
-from tensorcli.formats.chunks import Place, assembled
+from tensorcli.formats.chunks import assembled
 from tensorcli.formats.zarr.codecs import Codecs
 from tensorcli.formats.zarr.metadata import Layout, step_of, understood
 

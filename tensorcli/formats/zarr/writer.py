@@ -14,13 +14,14 @@ from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import Error, about
 from tensorcli.core.folders import LocalFolder
+from tensorcli.core.layout import padded
 from tensorcli.core.names import Column, Names
 from tensorcli.core.regions import Region, Shape, whole
 from tensorcli.core.tensor import Sink
 from tensorcli.core.workspace import Workspace
 from tensorcli.formats import coordinates
 from tensorcli.formats.base import Reader, ReadOptions, Writer
-from tensorcli.formats.chunks import ChunkSink, padded
+from tensorcli.formats.chunks import ChunkSink
 from tensorcli.formats.packing import Packing
 from tensorcli.formats.zarr import metadata
 from tensorcli.formats.zarr.codecs import Codecs, steps_for
