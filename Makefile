@@ -7,7 +7,7 @@ BIN := .venv/bin
 # Without cached bytecode, every command that the tests start would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu
 
 demo: .venv/.installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh samples/demo.sh
@@ -23,6 +23,12 @@ lint: .venv/.dev
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# CUDA=12 for an older driver.
+CUDA ?= 13
+gpu: .venv/.dev .venv/.bench .venv/.cuda$(CUDA)
+	TEST_SEEDS=$${TEST_SEEDS:-0.2} $(BIN)/pytest -n 4 -m gpu
+	$(BIN)/python -m benchmarks gpu $(ARGS)
 
 .venv/.installed: pyproject.toml .python-version
 	$(if $(PYTHON),,$(error Python $(VERSION) is not on the PATH; get it with "uv python install $(VERSION)" or "pyenv install $(VERSION)"))

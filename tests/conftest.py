@@ -2,7 +2,6 @@ import gc
 import json
 import os
 import shutil
-import sys
 import tempfile
 import threading
 from contextlib import contextmanager, suppress
@@ -12,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-import strict_cupy
 from support import load
 
 from benchmarks import servers
@@ -146,14 +144,6 @@ def elements_read(monkeypatch):
 
     monkeypatch.setattr(Raw, "read", counting)
     return counts
-
-
-@pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
-def gpu(request, monkeypatch):
-    """What --device cuda finds."""
-    if request.param == "stand-in":
-        for name, module in strict_cupy.modules().items():
-            monkeypatch.setitem(sys.modules, name, module)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The property tests of the operations, run again in compiled loops, on a stand-in GPU, on a real one, and on Dask."""
+"""The property tests of the operations, run again in compiled loops, on a GPU, and on Dask."""
 
 import pytest
 import test_expressions
@@ -22,8 +22,9 @@ each_property = pytest.mark.parametrize("check", PROPERTIES, ids=lambda test: te
 
 
 @each_property
+@pytest.mark.gpu
 @pytest.mark.seeds(40)
-def test_on_a_gpu(cli, rng, monkeypatch, gpu, check):
+def test_on_a_gpu(cli, rng, monkeypatch, check):
     monkeypatch.setenv("TENSORCLI_DEVICE", "cuda")
     cli("eval", "1 + 1")  # some properties accept an error, and must not pass for want of a GPU
     check(cli, rng)

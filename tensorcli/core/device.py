@@ -1,6 +1,6 @@
 """Where a block is computed. Blocks are read and written on the host, whatever the device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -16,15 +16,18 @@ class Device:
     # The widest array of a block. Larger ones leave the cache; with smaller ones, threads queue for the GIL.
     block_bytes = 4 << 20
 
-    def offers(self, dtype: DType, function: str) -> bool:
+    def offers(self, function: str, types: Sequence[DType]) -> bool:
         """Whether a step gives NumPy's answer here. A pass with one that does not is left to the CPU."""
         return True
 
     def upload(self, block: Array) -> Array:
         return block
 
-    def compute[Result](self, work: Callable[[Device], Result]) -> Result:
-        """Call `work` with the device to use, and bring the arrays in its result to the host."""
+    def compute[Result](self, work: Callable[[Device], Result], kind: object) -> Result:
+        """Call `work` with the device to use, and bring the arrays in its result to the host.
+
+        Calls of one `kind` run the same kernels.
+        """
         return work(self)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorcli.core.arrays import Array
+from tensorcli.core.arrays import Array, Namespace
 from tensorcli.core.dtypes import INT64, DType
 from tensorcli.core.files import Stream
 from tensorcli.core.layout import row_major
@@ -36,6 +36,8 @@ class Tensor(ABC):
     chunks: Shape | None = None
     # Whether each read gives a new array, which a kernel may write over.
     reads_afresh = False
+    # Whether reading it is so much arithmetic that it repays the transfers.
+    gains_from_a_gpu = False
     # What a plan calls it.
     label = ""
     # What the reader skipped or changed, for the summary.
@@ -46,6 +48,10 @@ class Tensor(ABC):
     @abstractmethod
     def read(self, region: Region) -> Array:
         """The elements at rising positions. Any thread may call this, and must not change the result."""
+
+    def read_with(self, xp: Namespace, region: Region) -> Array:
+        """For a GPU. One that `gains_from_a_gpu` gives an array that is there already."""
+        return self.read(region)
 
     def read_pieces(self, lane: Region, pieces: Sequence[range]) -> Array:
         """Several unbroken pieces of one lane along the last axis, joined."""

@@ -27,10 +27,16 @@ def tasks_of(step: BlockPass, work: OnBlocks, budget: Budget) -> Pass[Any]:
         while task := [(tile, {slot: schedule.read(slot, tile) for slot in piped}) for tile in islice(tiles, batch)]:
             yield task
 
-    only_copies = work.on_device is unchanged and not schedule.computes
-    device = budget.device if schedule.runs_on(budget.device) and not only_copies else CPU
+    device = budget.device if budget.device is not CPU and _suits(budget.device, schedule, work) else CPU
     kernel = partial(_run_task, device, schedule, step.blocking.block, chunked, work.on_device, work.visit)
     return Pass(kernel, tasks(), *step.tasks(budget))
+
+
+def _suits(device: Device, schedule: Schedule, work: OnBlocks) -> bool:
+    if work.on_device is not unchanged:
+        return device.offers("visit", schedule.dtypes) and schedule.runs_on(device)
+    is_work = schedule.computes or any(tensor.gains_from_a_gpu for tensor, _ in schedule.reads.values())
+    return is_work and schedule.runs_on(device)
 
 
 def _run_task(
@@ -43,12 +49,15 @@ def _run_task(
     task: Task,
 ) -> Any:
     def compute(region: Region, tile: Region, held: dict[int, Array], device: Device) -> Any:
-        return on_device(device.xp, region, *schedule.run(device, region, tile, held))
+        computed = schedule.run(device, region, tile, held)
+        if device is not CPU and on_device is not unchanged:
+            device.xp.doubt_subnormals(*computed)
+        return on_device(device.xp, region, *computed)
 
     def blocks() -> Blocks:
         for tile, piped in task:
             held = piped | {slot: schedule.read(slot, tile) for slot in chunked}
             for region in Grid(tile, block):
-                yield region, device.compute(partial(compute, region, tile, held))
+                yield region, device.compute(partial(compute, region, tile, held), schedule)
 
     return visit(blocks())

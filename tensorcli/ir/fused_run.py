@@ -18,7 +18,7 @@ from tensorcli.core.layout import aligned
 from tensorcli.core.loops import Loop
 from tensorcli.core.loops.code import Code, Pointer, Span, Variable
 from tensorcli.core.loops.numbers import Number, apply, where
-from tensorcli.core.loops.text import Untraceable
+from tensorcli.core.loops.text import Text, Untraceable
 from tensorcli.core.regions import Region, Shape, replaced, shape_of
 from tensorcli.ir.graph import Constant, Map, Node, Reduce
 from tensorcli.ir.nest import DEPTH, Layout, common_order, loop_table
@@ -36,14 +36,26 @@ def is_traceable(node: Node) -> bool:
         is_known = node.reducer.folds_with in ("add", "logical_or", "logical_and", *EXTREMES) and node.dtype.kind != "c"
         # Along the last axis of a row-major block, NumPy folds floats in an order of its own.
         return is_known and (dtypes.is_integer(node.dtype) or len(node.shape) - 1 not in node.axes)
+    return is_traceable_in(Text(), node)
+
+
+def is_traceable_in(text: Text, node: Node) -> bool:
     if not isinstance(node, Map):
         return False
     try:
-        code = Code()
-        result = _Body(code).mapped(node, [Number(code.text, "%any", arg.dtype) for arg in node.args])
+        result = traced(node, [Number(text, "%any", arg.dtype) for arg in node.args], [])
     except Untraceable, AttributeError, TypeError, OverflowError:  # it needs more of an array than a number has
         return False
     return result.dtype == node.dtype
+
+
+def traced(node: Map, args: list[Number], doubts: list[Number]) -> Number:
+    """A check only adds to the `doubts`."""
+    if node.kernel is elementwise.check:
+        doubts.append(args[1])
+        return args[0]
+    result: Number = node.kernel(Code.xp, *args, **dict(node.options))
+    return result
 
 
 class _Body:
@@ -53,13 +65,9 @@ class _Body:
         self._code, self._doubts, self._nan_pairs = code, list[Number](), list[Sequence[Number]]()
 
     def mapped(self, node: Map, args: list[Number]) -> Number:
-        if node.kernel is elementwise.check:
-            self._doubts.append(args[1])
-            return args[0]
         if node.kernel is elementwise.ufunc:
             self._watch(str(dict(node.options)["name"]), args)
-        result: Number = node.kernel(self._code.xp, *args, **dict(node.options))
-        return result
+        return traced(node, args, self._doubts)
 
     def joined(self, name: str, state: Number, value: Number) -> Number:
         self._watch(name, args := [state, value.astype(state.dtype)])

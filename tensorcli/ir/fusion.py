@@ -1,6 +1,6 @@
 """Find the runs of element-wise instructions that one compiled loop can do, with the reductions that close them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from math import prod
 
@@ -28,17 +28,13 @@ class Fused(Stake):
         super().__init__()
         self._savings: list[tuple[Window, float]] = []
         old, instructions = plain.instructions, dict[int, Instruction]()
-        for run in _runs(plain, most_live + 1):
-            used = {index for slot, it in old.items() if slot not in run for index in it.inputs}.union(plain.results)
-            members = Program({slot: old[slot] for slot in run}, [slot for slot in run if slot in used])
-            inputs = {index: _node(old[index]) for slot in run for index in old[slot].inputs if index not in run}
+        for run in runs(plain, most_live + 1, _is_fusible):
+            members, inputs = cut_out(plain, run)
             if not _is_fusible(old[run[0]]) or (saving := _saving(members, inputs)) <= 0:
                 instructions |= members.instructions
                 continue
             self._savings.append((old[run[0]].window, saving))
-            instructions[together := -1 - run[0]] = Instruction(FusedRun(members, inputs), (*inputs,), True, whole)
-            for number, slot in enumerate(members.results):
-                instructions[slot] = Instruction(partial(_nth, number), (together,))
+            instructions |= in_place_of(members, Instruction(FusedRun(members, inputs), (*inputs,), True, whole))
         self.program = Program(instructions, plain.results)
 
     def pays_at(self, region: Region) -> bool:
@@ -46,7 +42,22 @@ class Fused(Stake):
         return bool(savings) and self.pays(sum(savings))
 
 
-def _runs(plain: Program, most_arrays: int) -> Iterator[list[int]]:
+def cut_out(plain: Program, run: list[int]) -> tuple[Program, dict[int, Node]]:
+    """A run as a program of its own, and what it takes."""
+    old = plain.instructions
+    used = {index for slot, it in old.items() if slot not in run for index in it.inputs}.union(plain.results)
+    members = Program({slot: old[slot] for slot in run}, [slot for slot in run if slot in used])
+    return members, {index: _node(old[index]) for slot in run for index in old[slot].inputs if index not in run}
+
+
+def in_place_of(members: Program, whole: Instruction) -> dict[int, Instruction]:
+    """One instruction that gives all their results, and one more to pick each."""
+    together = -1 - next(iter(members.instructions))
+    picks = {slot: Instruction(partial(_nth, number), (together,)) for number, slot in enumerate(members.results)}
+    return {together: whole} | picks
+
+
+def runs(plain: Program, most_arrays: int, is_fusible: Callable[[Instruction], bool]) -> Iterator[list[int]]:
     """The slots in a new order, in lists. What cannot join the open run, and does not need it, goes before it."""
     old, run = plain.instructions, list[int]()
 
@@ -60,7 +71,7 @@ def _runs(plain: Program, most_arrays: int) -> Iterator[list[int]]:
         return sum(size(index) > 1 and not isinstance(old[index].node, Reduce) for index in touched - dead)
 
     for slot, instruction in old.items():
-        can_join = _is_fusible(instruction)
+        can_join = is_fusible(instruction)
         is_alike = bool(run) and instruction.window == old[run[0]].window
         if can_join and is_alike and len(run) < LONGEST_RUN and arrays([*run, slot]) <= most_arrays + 1:
             run.append(slot)

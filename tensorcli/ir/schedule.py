@@ -82,9 +82,9 @@ class Schedule:
             for fold in (fold for root, fold in wanted if fold and (root, window) == use):
                 folded[fold] = self._add(_reduction(fold, use, slots[use]))
         self._plain = Program(self._instructions, [folded.get(fold, slots[root, window]) for root, fold in wanted])
-        self._kinds = {(node.dtype, _function_name(node)) for node, _ in slots}
         self._computing = len(folded) + sum(isinstance(node, Map | Call) for node, _ in slots)
         self.computes = bool(self._computing)
+        self.dtypes, self._for_gpu = [root.dtype for root in roots], list[Program]()
         self._widest = max((window for _, window in slots), key=size_of)
         self._fusing, self._fused = Stake(), list["Fused"]()
         live = self.most_live = 0
@@ -93,20 +93,33 @@ class Schedule:
             self.most_live, live = max(self.most_live, live), live - len(released)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_fused": []}
+        return vars(self) | {"_fused": [], "_for_gpu": []}
 
     def runs_on(self, device: Device) -> bool:
-        return all(device.offers(*kind) for kind in self._kinds)
+        from tensorcli.ir.fused_kernel import is_fusible
+
+        return all(
+            device.offers("traced" if is_fusible(it) else _function_name(it.node), _types(it.node))
+            for it in self._plain.instructions.values()
+            if it.node
+        )
 
     def run(self, device: Device, region: Region, tile: Region, held: Mapping[int, Array]) -> list[Array]:
         """The roots' blocks at `region`. `held` has the reads that were made for the whole `tile` around it."""
         given = {slot: block[_within(self.reads[slot][1], region, tile)] for slot, block in held.items()}
-        program = self._fastest(region) if device is CPU and self.computes else self._plain
+        program = self._plain if not self.computes else self._fastest(region) if device is CPU else self._on_gpu()
         return program.run(device, region, given)
 
     def read(self, slot: int, region: Region) -> Array:
         tensor, window = self.reads[slot]
         return _read(tensor, np, region=place(window, region))
+
+    def _on_gpu(self) -> Program:
+        from tensorcli.ir.fused_kernel import fused
+
+        if not self._for_gpu:
+            self._for_gpu.append(fused(self._plain, self.most_live))
+        return self._for_gpu[0]
 
     def _fastest(self, region: Region) -> Program:
         if not self._fused:
@@ -200,7 +213,14 @@ def _cut(use: Use, hull: Window, inputs: tuple[int, ...]) -> Instruction:
 
 
 def _function_name(node: Node) -> str:
-    return str(dict(node.options).get("name", node.kernel.__name__)) if isinstance(node, Map | Lanes) else ""
+    """Nothing for a node that only moves values."""
+    if isinstance(node, Lanes | Map):
+        return str(dict(node.options).get("name", node.kernel.__name__))
+    return "reduce" if isinstance(node, Reduce) else ""
+
+
+def _types(node: Node) -> list[DType]:
+    return [it.dtype for it in (node, *node.args)]
 
 
 def _deepest_first(use: Use) -> int:
@@ -223,7 +243,7 @@ def _within(window: Window, region: Region, tile: Region) -> tuple[Any, ...]:
 
 def _read(tensor: Tensor, xp: Namespace, *, region: Region) -> Array:
     if all(positions.step > 0 for positions in region):
-        return tensor.read(region)
+        return tensor.read(region) if xp is np else tensor.read_with(xp, region)
     flips = tuple(slice(None, None, 1 if positions.step > 0 else -1) for positions in region)
     return tensor.read(tuple(positions[flip] for positions, flip in zip(region, flips, strict=True)))[flips]
 

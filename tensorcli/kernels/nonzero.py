@@ -25,7 +25,7 @@ def count_true(xp: Namespace, stack: Array) -> Array:
     _, length, inner = stack.shape
     counter = np.min_scalar_type(length)
     if xp is not np or inner > 1 or not stack.size:
-        return stack.view(xp.uint8).sum(axis=1, dtype=counter)
+        return xp.add.reduce(stack.view(xp.uint8), axis=1, dtype=counter)
     if length >= COUNTED_LANE:
         return np.array([[np.count_nonzero(lane)] for lane in stack], counter)
     return np.einsum("ijk->ik", stack.view(np.uint8), dtype=counter)

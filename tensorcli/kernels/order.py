@@ -15,6 +15,14 @@ def suits_radix(xp: Namespace, keys: Array) -> bool:
     return xp is np and keys.itemsize <= 2 and keys.shape[1] >= RADIX_LANE
 
 
+def sorted_over(xp: Namespace, rows: Array) -> Array:
+    """Rows of integers, which may be sorted where they lie."""
+    if xp is not np:
+        return xp.sort(rows)
+    rows.sort()
+    return rows
+
+
 def stable_order(xp: Namespace, keys: Array) -> Array:
     """A stable argsort of rows from the plain, vectorised sort: each position rides in its key's low bits."""
     if network.pays(xp, keys, with_order=True):
@@ -32,7 +40,7 @@ def stable_order(xp: Namespace, keys: Array) -> Array:
         packed = keys.astype(xp.int32 if 8 * keys.itemsize + position_bits <= 32 else xp.int64, order="C")
         packed <<= position_bits
     packed |= xp.arange(keys.shape[1], dtype=packed.dtype)
-    packed.sort()
+    packed = sorted_over(xp, packed)
     tied = (packed[:, 1:] ^ packed[:, :-1]) < (1 << position_bits) if dropped_bits else None
     packed &= (1 << position_bits) - 1
     order = packed.view(xp.int64) if packed.itemsize == 8 else packed.astype(xp.int64)

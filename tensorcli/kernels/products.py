@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensorcli.core import blas, dtypes
-from tensorcli.core.arrays import Array
+from tensorcli.core.arrays import Array, Namespace
 from tensorcli.core.dtypes import DType
 from tensorcli.core.regions import Region
 from tensorcli.kernels.elementwise import ElementError
@@ -33,8 +33,8 @@ def _magnitude(array: Array) -> int:
     return max(abs(int(end)) for end in np.minmax(values)) if values.size else 0
 
 
-def added(total: Array | None, more: Array) -> Array:
-    return more if total is None else np.add(total, more, out=total if total.dtype == more.dtype else None)
+def added(total: Array | None, more: Array, xp: Namespace = np) -> Array:
+    return more if total is None else xp.add(total, more, out=total if total.dtype == more.dtype else None)
 
 
 def finished(total: Array, dtype: DType, region: Region) -> Array:

@@ -89,7 +89,10 @@ class Extremum(Reducer):
 
     def _by_keys(self, xp: Namespace, stack: Array) -> State:
         keys = order_keys(xp, stack, descending=self.largest, nan_first=not self.skip_nan)
-        return _with_values(xp, stack, _locate(xp, keys, largest=False)[0])
+        if xp is np:
+            return _with_values(xp, stack, _locate(xp, keys, largest=False)[0])
+        wins, length = keys == xp.minimum.reduce(keys, axis=1)[:, None], stack.shape[1]  # `reduce` fills a GPU
+        return _with_values(xp, stack, xp.minimum.reduce(xp.where(wins, xp.arange(length)[:, None], length), axis=1))
 
     def _complex_without_nan(self, xp: Namespace, stack: Array) -> State:
         best = (xp.fmax if self.largest else xp.fmin).reduce(stack, axis=1, keepdims=True)

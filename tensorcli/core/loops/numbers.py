@@ -190,7 +190,8 @@ def apply(name: str, *operands: Operand, out: object = None) -> Number:
         BOOL if type(it) is bool else int if isinstance(it, int) else getattr(it, "dtype", float) for it in operands
     )
     *types, _ = getattr(np, name).resolve_dtypes((*given, None))
-    rules = (rule for kinds, rule in UFUNCS.get(name, {}).items() if types[0].kind in kinds)
+    known = UFUNCS.get(name) or next(it.text for it in operands if isinstance(it, Number)).inexact(name)
+    rules = (rule for kinds, rule in known.items() if types[0].kind in kinds)
     if len(set(types)) > 1 or dtypes.is_ml(types[0]) or not (rule := next(rules, None)):
         raise Untraceable(f"{name} of {types[0]}")
     if dtypes.is_narrow(types[0]):

@@ -1,7 +1,9 @@
 """The text of one function in LLVM's language, as it is written. Only types and numbers ever enter it."""
 
+from collections.abc import Callable
 from functools import cache
 from itertools import count
+from typing import Any
 
 from tensorcli.core import dtypes
 from tensorcli.core.dtypes import DType
@@ -28,6 +30,10 @@ class Text:
         self.opening: list[str] = []  # the variables
         self.lines: list[str] = []
         self._numbers = count()
+
+    def inexact(self, name: str) -> dict[str, Callable[..., Any]]:
+        """The rules for a ufunc that does not give NumPy's bits. A loop has none."""
+        return {}
 
     def name(self) -> str:
         return f"v{next(self._numbers)}"

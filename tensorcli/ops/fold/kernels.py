@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorcli.core import dtypes
-from tensorcli.core.arrays import Array
+from tensorcli.core.arrays import Array, Namespace
 from tensorcli.core.dtypes import DType
 from tensorcli.core.layout import row_major
 from tensorcli.core.loops import Loop
+from tensorcli.core.regions import Region, changed_at
+from tensorcli.kernels.order import stable_order
 
 if TYPE_CHECKING:
     from tensorcli.core.loops import Code, Number, Pointer
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 # NumPy's `at` is given so many elements at a time, which stay in the cache.
 STEP = 1 << 15
 WIDE = 8
+LONGEST_PIECE = 256
 
 
 def identity(name: str, dtype: DType) -> Any:
@@ -34,6 +37,35 @@ def canonical(state: Array) -> Array:
         state += 0
         np.copyto(state, np.nan, where=np.isnan(state))
     return state
+
+
+def along(codes: Array, axis: int) -> Array:
+    """A line of codes that are the same along the other axes."""
+    return codes if codes.ndim == 1 else codes[changed_at((0,) * codes.ndim, axis, slice(None))]
+
+
+def partly_folded(
+    name: str, axis: int, groups: int, dtype: DType, xp: Namespace, region: Region, block: Array, codes: Array
+) -> tuple[Array, Array]:
+    """A GPU's share: far fewer slices, and their codes. Atomic updates would round differently from run to run.
+
+    So the slices are sorted, each group is padded to whole pieces of one length, and each piece is reduced.
+    """
+    codes, length = along(codes, axis), block.shape[axis]
+    if xp is np or (piece := min(LONGEST_PIECE, length // groups // 2)) < 2:
+        return block, codes
+    order = stable_order(xp, codes.astype(np.int64)[None])[0]
+    rising = codes[order].astype(np.int64)
+    starts = xp.searchsorted(rising, xp.arange(groups + 1))
+    ends = xp.cumsum((starts[1:] - starts[:-1] + piece - 1) // piece)
+    firsts = xp.concatenate([xp.zeros(1, np.int64), ends]) * piece
+    count, slices = int(ends[-1]), xp.moveaxis(block, axis, 0)
+    padded = xp.full((count * piece, *slices.shape[1:]), identity(name, block.dtype), block.dtype)
+    padded[(firsts - starts)[rising] + xp.arange(length)] = slices[order]
+    folded = getattr(xp, name).reduce(padded.reshape(count, piece, -1), axis=1, dtype=dtype)
+    return xp.moveaxis(folded.reshape(count, *slices.shape[1:]), 0, axis), xp.searchsorted(
+        ends, xp.arange(count), "right"
+    )
 
 
 def fold_into(name: str, state: Array, block: Array, codes: Array, axis: int) -> None:

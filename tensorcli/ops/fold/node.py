@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tensorcli.core.arrays import Array
+from tensorcli.core.device import CPU
 from tensorcli.core.dtypes import DType
 from tensorcli.core.entries import Entries
 from tensorcli.core.regions import Region, Shape, changed_at, replaced, shape_of, whole
@@ -23,13 +24,13 @@ from tensorcli.ir import graph
 from tensorcli.ir.computed import Computed, assembled
 from tensorcli.ir.entries import StoredEntries
 from tensorcli.ir.graph import Call, Node, Source
-from tensorcli.ir.jobs import Blocks, Compute, Job, OnBlocks, OnEntries, Traversal, Work, kept
+from tensorcli.ir.jobs import Blocks, Compute, Job, OnBlocks, OnEntries, Traversal, Work, kept, unchanged
 from tensorcli.ir.later import Eventually, Later
 from tensorcli.ir.needs import longest
 from tensorcli.ir.operation import Operation, Planning
 from tensorcli.ir.sparsity import may_be_sparse
 from tensorcli.ir.temporary import Temporary
-from tensorcli.ops.fold.kernels import canonical, fold_into, identity
+from tensorcli.ops.fold.kernels import along, canonical, fold_into, identity, partly_folded
 
 # More sums of a sparse tensor than this are written as CSR.
 MOST_DENSE = 1 << 27
@@ -95,7 +96,12 @@ class FoldBlocks(Job[list[Node]]):
         fold = self._fold
         store, traversal = plan.temporary(fold.shape, fold.dtype), Traversal(False, 0, (fold.axis,), self._state_bytes)
         visit = partial(_fold_blocks, fold.name, fold.axis, fold.shape[fold.axis], fold.start)
-        return OnBlocks(visit, partial(self._merge, store), traversal=traversal, outcome=[Source(store)])
+        on_device = (
+            unchanged
+            if plan.budget.device is CPU
+            else partial(partly_folded, fold.name, fold.axis, fold.shape[fold.axis], fold.dtype)
+        )
+        return OnBlocks(visit, partial(self._merge, store), on_device, traversal, outcome=[Source(store)])
 
     def _merge(self, store: Temporary, tasks: Iterator[dict[Region, tuple[Array, int]]], workspace: Workspace) -> None:
         fold, states = self._fold, dict[Region, tuple[Array, int]]()
@@ -116,7 +122,7 @@ def _fold_blocks(name: str, axis: int, groups: int, start: Array, blocks: Blocks
     for region, (block, codes) in blocks:
         place = changed_at(region, axis, range(groups))
         state, count = states.get(place) or (np.full(shape_of(place), start, start.dtype), 0)
-        fold_into(name, state, block, codes[changed_at((0,) * block.ndim, axis, slice(None))], axis)
+        fold_into(name, state, block, along(codes, axis), axis)
         states[place] = state, count + len(region[axis])
     return states
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorcli.core.arrays import Array
+from tensorcli.core.arrays import Array, Namespace
 from tensorcli.core.budget import Budget
+from tensorcli.core.dtypes import FLOAT32, FLOAT64
 from tensorcli.core.regions import Grid, Region, Shape, grown, shape_of
 from tensorcli.ir.computed import Computed
 from tensorcli.ir.graph import Node
@@ -54,6 +55,7 @@ class Multiplied(Computed):
         super().__init__(plan, like, [a, b])
         self._terms, self._lengths, self._is_square = terms, terms.lengths(a.shape, b.shape), a is b
         lengths, side = self._lengths, side_of_a_block(plan.budget, self.dtype.itemsize)
+        self.gains_from_a_gpu = self.dtype in (FLOAT32, FLOAT64)
         self._count = prod(lengths[label] for label in terms.summed)
         run, sizes = dict.fromkeys(lengths, 1), []
         for operand, labels, own in zip(self.operands, (terms.a, terms.b), terms.sides, strict=True):
@@ -72,14 +74,18 @@ class Multiplied(Computed):
         self.needs = no_needs(self.shape, weight)._replace(run=shape, costly=True)
 
     def read(self, region: Region) -> Array:
+        return self.read_with(np, region)
+
+    def read_with(self, xp: Namespace, region: Region) -> Array:
+        xp = xp if self.gains_from_a_gpu else np
         terms, whole = self._terms, {label: range(self._lengths[label]) for label in self._terms.summed}
         if terms.pieces == 1:
-            return self._summed(region, whole)
+            return self._summed(xp, region, whole)
         label = max(whole, key=self._lengths.__getitem__)
         cuts = (range(*(self._lengths[label] * at // terms.pieces for at in (piece, piece + 1))) for piece in region[0])
-        return np.stack([self._summed(region[1:], whole | {label: cut}) for cut in cuts])
+        return xp.stack([self._summed(xp, region[1:], whole | {label: cut}) for cut in cuts])
 
-    def _summed(self, region: Region, summed: dict[int, range]) -> Array:
+    def _summed(self, xp: Namespace, region: Region, summed: dict[int, range]) -> Array:
         terms, at, total = self._terms, dict(zip(self._terms.result, region, strict=True)), None
         groups = terms.batch, *terms.sides
         batch, rows, cols = (prod(len(at[label]) for label in group) for group in groups)
@@ -90,13 +96,11 @@ class Multiplied(Computed):
         for part in Grid(tuple(summed.values()), grown(tuple(step), lengths, room, reversed(range(len(step))))):
             at |= dict(zip(summed, part, strict=True))
             regions = [tuple(at[label] for label in labels) for labels in (terms.a, terms.b)]
-            a = self.operands[0].read(regions[0])
-            b = (
-                a if self._is_square and regions[0] == regions[1] else self.operands[1].read(regions[1])
-            )  # BLAS sees that
+            a, is_same = xp.asarray(self.operands[0].read(regions[0])), self._is_square and regions[0] == regions[1]
+            b = a if is_same else xp.asarray(self.operands[1].read(regions[1]))  # BLAS sees that
             a = a.transpose([*map(terms.a.index, [*groups[0], *groups[1], *summed])]).reshape(batch, rows, -1)
             b = b.transpose([*map(terms.b.index, [*groups[0], *summed, *groups[2]])]).reshape(batch, -1, cols)
-            total = added(total, multiplied(np.matmul, a, b, self._count))
+            total = added(total, multiplied(xp.matmul, a, b, self._count), xp)
         assert total is not None
         order = [label for group in groups for label in group]
         block = total.reshape([len(at[label]) for label in order]).transpose([*map(order.index, terms.result)])

@@ -50,6 +50,8 @@ def _sum_of_squares(xp: Namespace, stack: Array) -> Array:
     if stack.dtype.kind == "c":
         return _sum_of_squares(xp, stack.real) + _sum_of_squares(xp, stack.imag)
     stack = stack.astype(xp.float64, copy=False)
+    if xp is not np:
+        return xp.add.reduce(stack * stack, axis=1)
     if stack.shape[2] == 1 and stack.shape[1] <= 8192:  # BLAS would split a longer one over its own threads
         return xp.vecdot(stack[..., 0], stack[..., 0])[:, None]
     return xp.einsum("ijk,ijk->ik", stack, stack)
@@ -85,14 +87,14 @@ class Moments(Reducer):
             count = count_true(xp, counted).astype(FLOAT64)
             stack = select(xp, counted, stack, xp.zeros((), stack.dtype))
         deviations = stack.astype(self.dtypes(stack.dtype)[1], order="C")
-        mean = deviations.sum(axis=1) / xp.maximum(count, 1)
+        mean = xp.add.reduce(deviations, axis=1) / xp.maximum(count, 1)
         deviations -= mean[:, None]
         if counted is not None:
             deviations = select(xp, counted, deviations, xp.zeros((), deviations.dtype))
         squares = _sum_of_squares(xp, deviations)
         # The mean's own rounding counts only in a lane that is all but constant, where it would be the whole answer.
         if ((squares > 0) & (squares < count * xp.square(xp.abs(mean) * 2.0**-30))).any():
-            error = deviations.sum(axis=1) / xp.maximum(count, 1)
+            error = xp.add.reduce(deviations, axis=1) / xp.maximum(count, 1)
             deviations -= error[:, None] if counted is None else error[:, None] * counted
             mean = xp.where(xp.isfinite(error), mean + error, mean)
             squares = xp.where(xp.isfinite(error), _sum_of_squares(xp, deviations), squares)

@@ -107,7 +107,7 @@ def _sorted_values(xp: Namespace, lanes: Array, descending: bool, length: int) -
         values = row_major(xp, network.sorted_rows(lanes, descending)[0][:, :length])
     elif dtypes.is_integer(lanes.dtype):
         values = _sorted_integers(xp, lanes, descending)[:, :length]
-    elif lanes.itemsize == 2:
+    elif lanes.itemsize == 2 or xp is not np:
         keys = _sorted_integers(xp, order_keys(xp, lanes, descending))
         values = from_keys(xp, row_major(xp, keys[:, :length]), dtype=lanes.dtype, descending=descending)
     else:

@@ -10,7 +10,7 @@ from tensorcli.core.layout import row_major
 from tensorcli.core.loops import Loop
 from tensorcli.kernels.keys import order_keys, signed
 from tensorcli.kernels.nonzero import flat_positions, gather, picked
-from tensorcli.kernels.order import stable_order
+from tensorcli.kernels.order import sorted_over, stable_order
 
 if TYPE_CHECKING:
     from tensorcli.core.loops import Code, Number, Pointer
@@ -33,8 +33,7 @@ def order_of_first(xp: Namespace, lanes: Array, descending: bool, count: int) ->
 def _order_of_least(xp: Namespace, keys: Array, count: int) -> Array:
     rows, length = keys.shape
     groups = max(4 * count, min(length // 8, 128 if length < 16384 else 1024))
-    minima = keys[:, : length // groups * groups].reshape(rows, -1, groups).min(axis=1)
-    minima.sort()
+    minima = sorted_over(xp, keys[:, : length // groups * groups].reshape(rows, -1, groups).min(axis=1))
     places = flat_positions(xp, keys <= minima[:, count - 1 : count])
     starts = xp.arange(rows + 1) * length
     firsts = xp.searchsorted(places, starts)
