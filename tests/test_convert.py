@@ -6,6 +6,7 @@ import h5py
 import netCDF4
 import numpy as np
 import pytest
+import xarray as xr
 from safetensors.numpy import load_file, save_file
 from scipy import sparse
 from support import assert_same, load
@@ -154,3 +155,48 @@ def test_an_applied_scale_is_not_copied(cli, format):
     assert_same(load("raw.h5"), np.int16([3, 4]))
     assert set(attributes("decoded.h5", "v")) == {"units", "DIMENSION_LABELS"}
     assert set(attributes("raw.h5", "data")) == {"units", "scale_factor", "_FillValue"}
+
+
+def test_text_with_a_fill_value_survives_a_copy_and_a_rebuild(cli):
+    with h5py.File("x.h5", "w") as file:
+        file["v"] = np.ones(100_000)
+        file.create_dataset("s", data=["a", "b"], dtype=h5py.string_dtype(), fillvalue="none")
+    cli("convert", "--all", "x.h5", "-o", "copy.h5")
+    for _ in range(2):
+        cli("eval", "ones(3)", "-fo", "x.h5:/v")
+    for name in ("x.h5", "copy.h5"):
+        with h5py.File(name) as file:
+            assert (file["s"].fillvalue, file["s"][1], dict(file["s"].attrs)) == (b"none", b"b", {})
+
+
+def test_what_a_tensor_would_not_keep_is_copied_whole(cli):
+    things = {
+        "table": np.array([(1, b"a")], [("n", "i4"), ("word", "S2")]),
+        "kinds": np.array([1], h5py.enum_dtype({"one": 1}, "u1")),
+        "wide": np.ones(2, np.longdouble),
+        "ragged": np.array([np.arange(2), np.arange(1)], h5py.vlen_dtype("i8")),
+    }
+    with h5py.File("x.h5", "w") as file:
+        file.update(things, far=h5py.ExternalLink("absent.h5", "x"), type=np.dtype("i2"))
+        file["table"].attrs["scale_factor"] = 2
+    cli("convert", "--all", "x.h5", "-o", "y.h5")
+    with h5py.File("y.h5") as file:
+        for name, thing in things.items():
+            assert (repr(file[name][()]), file[name].dtype.metadata) == (repr(thing), thing.dtype.metadata)
+        assert file.get("far", getlink=True).filename == "absent.h5" and file["type"].dtype == "i2"
+        assert file["table"].attrs["scale_factor"] == 2
+
+
+@pytest.mark.parametrize("raw", [[], ["--raw"]])
+@pytest.mark.parametrize("suffix", ["nc", "zarr"])
+@pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning", "ignore::zarr.errors.UnstableSpecificationWarning")
+def test_a_copy_is_the_same_to_xarray(cli, raw, suffix):
+    data = xr.Dataset(
+        {"v": ("x", [1.0, np.nan]), "s": ("x", ["p", "q"])}, {"x": ["a", "b"], "h": 2.0}, {"by": ["l", "m"]}
+    )
+    data.v.encoding = {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -1}
+    (data.to_zarr if suffix == "zarr" else data.to_netcdf)(f"x.{suffix}")
+    cli("convert", "--all", f"x.{suffix}", "-o", f"y.{suffix}", *raw, "--codec", "gzip")
+    xr.testing.assert_identical(
+        xr.load_dataset(f"y.{suffix}", **{"consolidated": False} if suffix == "zarr" else {}), data
+    )

@@ -219,7 +219,7 @@ def test_secrets_reach_the_server_and_no_message(cli, site, monkeypatch):
     for status in (403, 404, 500):
         site.answer = lambda request, status=status: Reply(status, {}, request.path.encode())
         shown += [cli.run(*command) for command in commands]
-    shown += [cli.run("diff", *[f"{url}?sig=hush"] * 3), cli.run("show", "s3://key:hush@bucket/x.npy")]
+    shown += [cli.run("diff", *[f"{url}?sig=hush"] * 3), cli.run("show", "s3://key:hush/x@bucket/x.npy")]
     assert "hush" not in str(shown)
 
 
@@ -278,6 +278,7 @@ def test_patterns_follow_pages(cli, bucket):
     bucket.proxy.answer = lambda it: small(it) if "list-type" in it.path else bucket.direct(it)
     assert cli.result("eval", "concat(x)", f"{bucket.url}/in/f*.npy").tolist() == [*range(12)]
     assert sum("continuation-token" in it.path for it in bucket.proxy.requests) >= 2
+    assert len(cli.json("info", f"{bucket.url}/in/f1*.npy")["files"]) == 3
     command = "eval", "x * 2", f"{bucket.url}/in/f1?.npy", "--each", "-o", f"{bucket.url}/out/{{stem}}.npy"
     cli(*command), cli(*command, "--skip-existing")
     assert bucket["out/f11.npy"] == npy_bytes(np.array([22]))

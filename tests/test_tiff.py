@@ -72,3 +72,23 @@ def test_a_file_that_is_cut_short_loses_no_page_silently(cli, options):
     for length in (4, 8, 100, len(data) // 2, len(data) * 9 // 10):
         Path("x.tif").write_bytes(data[:length])
         assert "cut short" in cli.fails("eval", "sum(x)", "x.tif")
+
+
+@pytest.mark.parametrize("packing", [[], ["--compress"]])
+def test_ome_never_gets_other_names_for_the_axes(cli, packing):
+    tifffile.imwrite("x.tif", STACK, metadata={"axes": "ZCYX"}, imagej=True)
+    for program, axes, expected in [
+        ("transpose(x, (1, 0, 2, 3))", "CZYX", STACK.swapaxes(0, 1)),
+        ("x[:, 0, :, :4]", "ZYX", STACK[:, 0, :, :4]),
+    ]:
+        cli("eval", program, "x.tif", "-fo", "y.ome.tif", *packing)
+        with tifffile.TiffFile("y.ome.tif") as file:
+            assert file.series[0].axes == axes
+            assert_same(file.asarray(), expected)
+    assert "no room for the axes" in cli.fails("convert", "x.tif[:, :, 0]", "-o", "z.ome.tif", *packing)
+    Path("cut.tif").write_bytes(Path("y.ome.tif").read_bytes()[:-30])
+    assert "cut short" in cli.fails("show", "cut.tif")
+    tifffile.imwrite("planes.tif", STACK[0].astype("u1"), photometric="rgb", planarconfig="separate", ome=True)
+    cli("convert", "planes.tif", "-o", "copy.tif", *packing)
+    with tifffile.TiffFile("copy.tif") as file:
+        assert_same(file.pages[0].asarray(), STACK[0].astype("u1"))

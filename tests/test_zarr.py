@@ -6,7 +6,9 @@ import shutil
 import signal
 from pathlib import Path
 
+import anndata
 import faults
+import h5py
 import numcodecs
 import numpy as np
 import pytest
@@ -68,13 +70,11 @@ def test_what_zarr_writes(cli, rng):
 
 @pytest.mark.seeds(150)
 def test_chunks_and_codecs_of_outputs(cli, rng):
-    import h5py
-
     x, pipe = random_tensor(rng, random_shape(rng), pick(rng, NUMPY_DTYPES)), []
     programs = {"x": x, "x.T": x.T} | ({"sort(x, 0)": np.sort(x, 0)} if x.ndim and x.dtype.kind in "biu" else {})
     program = pick(rng, [*programs])
     chunks, expected = random_chunks(rng, programs[program].shape), programs[program]
-    codec = pick(rng, [None, "gzip", "gzip:6", "zstd", "zstd:5", "lz4", "bitshuffle"])
+    codec = pick(rng, [None, "none", "gzip", "gzip:6", "zstd", "zstd:5", "lz4", "bitshuffle"])
     output = pick(rng, [["y.zarr"], ["y.zarr", "--to", "zarr2"], ["y.h5"]])
     options = ["--codec", codec] * bool(codec) + ["--chunks", ",".join(map(str, chunks))] * bool(chunks)
     cli("eval", program, store(rng, x, pipe=pipe), "-o", *output, *options, *random_limits(rng), stdin=b"".join(pipe))
@@ -102,6 +102,7 @@ def test_xarray_both_ways(cli, version, encoding):
     xr.testing.assert_equal(
         xr.open_zarr("out.zarr", consolidated=version == 2).sst.load(), data.sst.sel(time="2001-01") * 2
     )
+    cli("convert", "in.zarr", "-fo", "out.zarr")
     cli("eval", "mean(x, 'time')", "in.zarr", "-o", "in.zarr:/usual")
     xr.testing.assert_allclose(
         xr.open_zarr("in.zarr", consolidated=True).load(), data.assign(usual=data.sst.mean("time"))
@@ -146,6 +147,8 @@ def test_sparse_groups_patterns_and_the_library(cli):
     for name in ("data", "indices", "indptr"):
         own.create_array(name, data=getattr(matrix, name))
     assert_same(cli.result("convert", "cells.zarr"), X)
+    cli("convert", "--all", "cells.zarr", "-o", "copy.zarr")
+    assert_same(anndata.io.read_elem(zarr.open("copy.zarr")["X"]).toarray(), X)
     for number in range(3):
         tc.save(tc.asarray(X) + number, f"f{number}.zarr", chunks=(2, -1), codec="lz4")
     assert_same(cli.result("eval", "stack(x)", "f*.zarr"), X + np.arange(3)[:, None, None])

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from copy import replace
 from typing import Literal, NamedTuple
 
+from tensorcli.api import copying
 from tensorcli.api.choosing import matched, renamed, require_match
 from tensorcli.api.members import key_of, members_at
 from tensorcli.api.reports import Opened
@@ -49,12 +50,16 @@ class Container:
             raise Located(f"{address}: --all works on whole tensors and takes no slice; leave out one or the other")
         listed, group = members_at(session, address), inputs.group(address)
         self._session, self._left_out = session, list[str]()
+        self._reader = inputs.reader(listed[0].path if listed else inputs.path_of(address))
+        is_a_copy = session.command == "convert" and settings.everything and listed and inputs.is_container(address)
+        self._carried = copying.carried(session, self._reader, listed, not group) if is_a_copy else None
         self._skipped = [it.name for it in listed if it.may_be_passed_over]
-        if len(self._skipped) == len(listed):
+        if len(self._skipped) == len(listed) and not self._carried:
             raise Error(f"{address}: holds no numeric tensor" + " that is not skipped" * bool(settings.skip))
-        self._reader, self._names = inputs.reader(listed[0].path), {it.name for it in listed}
+        self._names = {it.name for it in listed}
         self._start = group if inputs.is_container(address) else f"{listed[0].name}/"  # how the names in it begin
-        found = [inputs.member(it.path, it.name) for it in listed if not it.may_be_passed_over]
+        taken = (it for it in listed if not it.may_be_passed_over and it.name not in (self._carried or ()))
+        found = [inputs.member(it.path, it.name, is_named=session.command == "convert") for it in taken]
         values = [*map(value_of, found)]
         session.opened += [
             Opened(self._reader.label(it.name), None, it, value) for it, value in zip(found, values, strict=True)
@@ -80,7 +85,7 @@ class Container:
             )
             for it, value in zip(found, values, strict=True)
         ]
-        if not any(member.stars is not None for member in self.members):
+        if not any(member.stars is not None for member in self.members) and not self._carried:
             raise Error(f"{address}: holds no tensor that {session.command} can take")
 
     def write(
@@ -102,37 +107,31 @@ class Container:
             ):
                 kinds = ".h5" if needs_sparse else ".h5, .nc, .zarr, .npz or .safetensors"
                 raise Located(f"{target}: --all needs a container to write to: {kinds}")
-        copied: dict[str, str] = {}
+        collections = {role: Collection(it.name.strip("/"), others, tuple(scopes)) for role, it in targets.items()}
         for member, name in self._named():
-            copied[member.name] = name
             with naming(member):
                 results = work(member) if work and member.stars is not None else {}
             for role, target in targets.items():
                 if role in results or role != "indices":
-                    collection = Collection(target.name.strip("/"), others, tuple(scopes))
-                    self._add(member, results.get(role), role, _under(target, name), collection)
-        for target in targets.values():
-            self._describe_groups(target)
+                    self._add(member, results.get(role), role, _under(target, name), collections[role])
+        ranks = {len(member.value.shape) for member in self.members}
+        if (chunks := session.results.packing.chunks) and not work and len(chunks) not in ranks:
+            raise Error(f"--chunks has {len(chunks)} lengths, and no tensor has so many axes")
         if work and (unchanged := sum(member.stars is None for member in self.members)):
             session.facts["copied unchanged"] = unchanged
-        if work or not settings.everything or not self._copy_the_rest(targets[MAIN], copied, collection):
-            self._warn()
+        if self._carried is not None:
+            self._copy_the_rest(targets[MAIN], collections[MAIN], [*dict.fromkeys(self._carried.values())])
+            return
+        for target in targets.values():
+            self._describe_groups(target)
+        self._warn()
 
-    def _copy_the_rest(self, target: Output, copied: dict[str, str], collection: Collection) -> bool:
-        """Between two files of one format. Gives whether they are."""
-        session, reader, format = self._session, self._reader, str(target.format)
-        is_partial = bool(self._start or session.settings.only + session.settings.skip + session.settings.rename)
-        writer = session.results.writer(_under(target, "").with_format(format))
-        if not writer or not writer.carries(reader) or (format == "h5ad" and (is_partial or target.name)):
-            return False
-        others = {name: renamed(session.settings, name.lstrip("/")) for name in (*self._skipped, *self._groups())}
-        names = {old: writer.full_name(_under(target, new).name) for old, new in (copied | others).items()}
-        with about(reader.name):
-            for name in self._skipped:
-                session.results.add_output(target._replace(name=names[name]), collection)
-                writer.carry(reader, name, names[name])
-            writer.complete_from(reader, names)
-        return True
+    def _copy_the_rest(self, target: Output, collection: Collection, wholes: list[str]) -> None:
+        known = set(wholes)
+        wholes = [it for it in wholes if not any(it[:end] in known for end, mark in enumerate(it) if mark == "/")]
+        names = (*(member.name for member in self.members), *wholes, *self._groups())
+        places = {it: _under(target, it and renamed(self._session.settings, it.lstrip("/"))) for it in names}
+        copying.copy_the_rest(self._session, self._reader, wholes, places, collection)
 
     def _named(self) -> Iterator[tuple[Member, str]]:
         owners: dict[str, Member] = {}

@@ -9,6 +9,7 @@ from tensorcli.core.dtypes import NotNumeric
 from tensorcli.core.errors import Error, UnknownName, about, stems_from
 from tensorcli.core.tensor import Tensor
 from tensorcli.execute.computation import Unexplained
+from tensorcli.formats.patterns import expanded, is_pattern
 from tensorcli.ir.value import Value, from_tensor
 
 
@@ -36,6 +37,11 @@ def members_at(session: Session, address: str, must_match: bool = True) -> list[
         headers = {name: header for name, header in headers.items() if is_chosen(settings, name, group)}
     label, is_sliced = session.inputs.reader(path).label, session.inputs.is_sliced(address)
     return [Listed(path, name, address if is_sliced else label(name), it, is_sliced) for name, it in headers.items()]
+
+
+def spelt_out(addresses: Iterable[str]) -> list[str]:
+    """With its matches in the place of each pattern. No shell can do that for a bucket."""
+    return [path + rest for it in addresses for path, rest in (expanded(it) if is_pattern(it) else [(it, "")])]
 
 
 def value_of(session: Session, member: Listed) -> Value:

@@ -97,7 +97,7 @@ class Results:
             "--json": settings.as_json and not settings.explain,
         }
         self._reporting = next((option for option, is_given in reports.items() if is_given), "")
-        self._packing = Packing.parse(settings.chunks, settings.codec, settings.everything)
+        self.packing = Packing.parse(settings.chunks, settings.codec, settings.everything)
         options = WriteOptions(
             settings.force,
             settings.compress,
@@ -105,7 +105,7 @@ class Results:
             settings.raw,
             not settings.each,
             settings.shard_size,
-            self._packing,
+            self.packing,
         )
         self._outputs = Outputs(workspace, options)
         self._goals: list[tuple[Goal, Tally | None]] = []
@@ -259,7 +259,7 @@ class Results:
     def _dense(self, output: Output, format: str, shape: Shape, dtype: DType, is_part: bool = False) -> Sink:
         if self._settings.explain:
             kind, compress = registry.writer_for(format), self._settings.compress
-            chunks = kind.chunks_for(shape, dtype, self._packing, compress, is_part)
+            chunks = kind.chunks_for(shape, dtype, self.packing, compress, is_part)
             return StandIn(kind.needs_order(output.is_stream, compress, dtype), chunks)
         return self._outputs[output].dense(format, output.name, shape, dtype)
 

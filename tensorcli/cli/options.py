@@ -97,7 +97,7 @@ WRITING = [
     flag("--labels", help="Give CSV and TSV a header and a column of labels; where and argmax then print labels."),
     flag("--compress", help="Deflate HDF5, netCDF, .npz and TIFF outputs."),
     click.Option(["--chunks"], metavar="N,N,...", help="Of an HDF5, netCDF or Zarr output; -1 is a whole axis."),
-    click.Option(["--codec"], metavar="NAME[:LEVEL]", help="For the same: gzip, zstd, lz4 or bitshuffle."),
+    click.Option(["--codec"], metavar="NAME[:LEVEL]", help="For the same: gzip, zstd, lz4, bitshuffle or none."),
     click.Option(["--shard-size"], type=Size(), help="Of the shards of a .safetensors.index.json. [default: 5G]"),
     flag("-f", "--force", help="Replace an existing file, dataset or member."),
     flag("--in-place", help="Add to an HDF5 file without copying it first; a crash can then damage it."),

@@ -19,7 +19,7 @@ INSTALL = "install tensorcli[cuda12] or tensorcli[cuda13], whichever matches you
 LEFT_TO_NUMPY = {
     *("erf", "sinc", "spacing", "nextafter", "ldexp", "heaviside", "float_power", "sign", "gcd"),
     *("floor_divide", "remainder", "fmod", "round", "isclose", "nan_to_num"),
-    *("signbit", "copysign", "logaddexp2", "frexp", "modf", "ranks", "hashed"),
+    *("signbit", "copysign", "logaddexp2", "hypot", "frexp", "modf", "ranks", "hashed"),
 }
 # All that is done there with complex numbers: moving them, and what spectra need.
 OF_COMPLEX = {"", "fft", "ifft", "rfft", "irfft", "absolute", "real", "imag"}

@@ -156,12 +156,18 @@ class Writer(ABC):
     def label(self, name: str, names: Names) -> None:
         """Keep what the format can of a tensor's names and labels."""
 
-    def carries(self, reader: Reader) -> bool:
+    @classmethod
+    def whole_of(cls, reader: Reader, name: str, is_unread: bool) -> str | None:
+        """What to `carry` in the place of a member that would lose something as a tensor, or cannot be read as one."""
+        return None
+
+    @classmethod
+    def carries(cls, reader: Reader) -> bool:
         """Whether that is of this format, so that what is no tensor can be copied as it is."""
         return False
 
     def carry(self, reader: Reader, source: str, name: str) -> None:
-        """Copy a member that holds text or objects."""
+        """Copy a member or a whole, as it is."""
         raise NotImplementedError
 
     def complete_from(self, reader: Reader, names: Mapping[str, str]) -> None:

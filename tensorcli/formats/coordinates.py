@@ -21,7 +21,9 @@ POINTING = ("coordinates", "bounds", "climatology", "grid_mapping")
 
 def as_text(value: Any) -> str:
     value = value.reshape(-1)[0] if isinstance(value, np.ndarray) and value.size == 1 else value
-    return value.decode(errors="replace") if isinstance(value, bytes) else value if isinstance(value, str) else ""
+    return (
+        value.decode(errors="backslashreplace") if isinstance(value, bytes) else value if isinstance(value, str) else ""
+    )
 
 
 def descriptive(attributes: Mapping[str, Any]) -> dict[str, str]:

@@ -57,9 +57,10 @@ class Inputs:
             found = self.member(path, _named_member(reader, typed) if typed else self._main_member(path))
             return found._replace(items=None if index is None else addresses.parse_slice(index))
 
-    def member(self, path: str, name: str) -> Input:
+    def member(self, path: str, name: str, is_named: bool = False) -> Input:
+        """Raw values have no names, unless these are asked for."""
         reader, tensor = self.reader(path), self.tensor(path, name)
-        if names := None if self._options.raw else reader.axes(name, tensor.shape):
+        if names := None if self._options.raw and not is_named else reader.axes(name, tensor.shape):
             title, inputs = nickname(path, name), frozenset([(reader.identity, name)])
             names = names._replace(title=title, inputs=inputs, by_position=self._options.ignore_labels)
         return Input(reader, path, name, tensor, None, names)

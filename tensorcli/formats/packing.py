@@ -10,7 +10,7 @@ from tensorcli.core.regions import Shape, slab
 
 CHUNK_BYTES = 1 << 20
 MOST_CHUNK_BYTES = 1 << 30  # Blosc stops at 2 GiB, and HDF5's filters at 4
-LEVELS = {"gzip": range(10), "zstd": range(1, 23), "lz4": range(1, 10), "bitshuffle": range(1, 10)}
+LEVELS = {"none": range(1), "gzip": range(10), "zstd": range(1, 23), "lz4": range(1, 10), "bitshuffle": range(1, 10)}
 
 
 class Packing(NamedTuple):

@@ -7,7 +7,10 @@ from tensorcli.core.errors import Located
 SCHEME = r"([A-Za-z][A-Za-z0-9+-]+(?:::[A-Za-z0-9+-]+)*)://"  # one with a dot would be FILE.h5://name
 SERVICES = ("s3", "gs", "http", "https")
 # A query ends where a name or a slice begins.
-PARTS = rf"(?s)((?:-o|--[\w-]+=|\w+=)?@?){SCHEME}(?:([^/?]*)@)?([^?]*)(?:\?(.*?)((?::[:/A-Za-z_][^&=]*|\[[^&=]*\])?))?"
+QUERY = r"\?(.*?)((?::[:/A-Za-z_][^&=]*|\[[^&=]*\])?)"
+# A password may have a slash in it. What follows the colon is none if it is a port.
+USER = r"[^/?]*|[^/?:\[]*:(?!\d+(?:[/?]|$))[^@]*"
+PARTS = rf"(?s)(\s*(?:-o|--[\w-]+=|\w+=)?@?){SCHEME}(?:({USER})@)?([^?]*)(?:{QUERY})?"
 MARK = "***"
 
 # The user and the query that each mark stands for, by its number.

@@ -230,9 +230,9 @@ class Passes:
         # A cell is what a tile of the input and a block of the output have in common.
         block = grown(span, shape, budget.tile_bytes / itemsize, reversed(range(len(shape))))
         tile_bytes = budget.chunk_bytes if own.chunk_weight else budget.tile_bytes
-        tile = grown(unit, longest([unit, block]), tile_bytes / own.weight, reversed(range(len(shape))))
+        tile = grown(unit, rounded_up(block, unit, shape), tile_bytes / own.weight, reversed(range(len(shape))))
         stores = [draft.temporary(shape, node.dtype) for node in nodes]
-        cells = least._replace(span=tuple(map(min, tile, block, strict=True)))
+        cells = least._replace(span=tuple(map(_share, tile, block, shape, strict=True)))
         for store in stores:
             store.cell, store.order = cells.span, None
         goals, made = [Goal(node, (store,)) for node, store in zip(nodes, stores, strict=True)], draft.take_unwritten()
@@ -304,6 +304,11 @@ class Passes:
         return calls or [
             node for node in reached if isinstance(node, Part) and node.call in placed and node not in nodes
         ]
+
+
+def _share(tile: int, block: int, size: int) -> int:
+    """The longest that fits in both, and leaves no rest of a tile unless that ends with its axis."""
+    return next(length for length in range(min(tile, block), 0, -1) if tile == size or not tile % length)
 
 
 def _traversal(group: Sequence[Goal]) -> Traversal:

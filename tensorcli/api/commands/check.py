@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tensorcli.api.members import Listed, attempts, members_at, value_of
+from tensorcli.api.members import Listed, attempts, members_at, spelt_out, value_of
 from tensorcli.api.session import Session
 from tensorcli.api.settings import Outcome, Report
 from tensorcli.core.errors import Error, Located
@@ -35,7 +35,7 @@ def check(session: Session, addresses: Sequence[str], expression: str) -> Outcom
             tensors.append({"address": member.address, **found})
         session.inputs.release(checked[0].path)
 
-    for address, failure in attempts(addresses, check_file):
+    for address, failure in attempts(spelt_out(addresses), check_file):
         if failure:
             tensors.append({"address": address, "error": str(failure)})
     errors = tuple(tensor["error"] for tensor in tensors if "error" in tensor)

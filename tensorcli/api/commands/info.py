@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorcli.api.members import Listed, attempts, members_at, value_of
+from tensorcli.api.members import Listed, attempts, members_at, spelt_out, value_of
 from tensorcli.api.reports import stored_figures
 from tensorcli.api.session import Session
 from tensorcli.api.settings import Outcome, Report
@@ -22,7 +22,7 @@ UNMARKED_FORMATS = ("text", "Matrix Market")
 
 def info(session: Session, addresses: Sequence[str], stats: bool, attrs: bool) -> Outcome:
     """A file that cannot be opened, or read for --stats, is an error, but the others are still listed."""
-    found = [each for _, each in attempts(addresses, partial(_file, session, stats, attrs))]
+    found = [each for _, each in attempts(spelt_out(addresses), partial(_file, session, stats, attrs))]
     files = [each for each in found if not isinstance(each, Error)]
     errors = [str(each) for each in found if isinstance(each, Error)]
     for tensor in (tensor for file in files for tensor in file["tensors"] if "error" in tensor and "shape" in tensor):

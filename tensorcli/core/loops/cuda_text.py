@@ -37,7 +37,7 @@ OPERATORS = {
 OPERATORS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 PTX = {name: f"{name.removeprefix('f')}.rn" for name in ("fadd", "fsub", "fmul", "fdiv", "sqrt")}
 PTX |= {"floor": "cvt.rmi.{}", "ceil": "cvt.rpi.{}", "trunc": "cvt.rzi.{}", "rint": "cvt.rni.{}"}
-LIBRARY = {name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt", "hypot")}
+LIBRARY = {name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt")}
 LIBRARY |= {
     f"{arc}{name}{h}": f"{arc[:1]}{name}{h}" for arc in ("", "arc") for name in ("sin", "cos", "tan") for h in ("", "h")
 }

@@ -7,6 +7,7 @@ from tensorcli.core.files import File
 from tensorcli.core.names import ROWS, Column, Names
 from tensorcli.formats.hdf5 import anndata_rules, tables
 from tensorcli.formats.hdf5.common import attribute, translated
+from tensorcli.formats.hdf5.likeness import Likeness, copy_values
 from tensorcli.formats.hdf5.writer import Hdf5Writer
 
 KEYS = ("obs", "var")
@@ -58,7 +59,8 @@ class AnnDataWriter(Hdf5Writer):
         for name, item in source["uns"].items() if "uns" in source else ():
             tables.set_encoding(uns := self.root.require_group("uns"), "dict", "0.1.0")
             if name not in uns and item is not None:
-                source.copy(item, uns, name)
+                copy_values(source, path := f"/uns/{name}", self.root, path)
+                Likeness(source, self.root, {path: path}, [path]).complete()
         if key == "obs" and "/raw/X" in self.shapes and "raw/var" in source:
             tables.set_encoding(self.root["raw"], "raw", "0.1.0")
             length = self.shapes["/raw/X"][1]

@@ -18,6 +18,8 @@ PIPELINES = ((), (DEFLATE,), (SHUFFLE, DEFLATE), (ZSTD,), (SHUFFLE, ZSTD))
 
 def storage_for(packing: Packing, compress: bool) -> dict[str, Any]:
     """As keywords of `create_dataset`."""
+    if packing.codec == "none":
+        return {}
     if packing.codec in ("", "gzip"):
         deflated = {"compression": "gzip", "compression_opts": packing.level, "shuffle": True}
         return deflated if packing.codec or compress else {}

@@ -108,3 +108,13 @@ def copy_attribute(source: Any, target: Any, name: str) -> None:
     # As bytes: converting a string that fills its width would cut off its last character.
     old.read(data := np.empty(old.shape, f"V{kind.get_size()}"), mtype=kind)
     h5py.h5a.create(target.id, old.name, kind, old.get_space()).write(data, mtype=kind)
+
+
+def has_fill_in_heap(id: Any) -> bool:
+    """The library's copy of such a dataset still points into the old file's heap, and so is damaged."""
+    if (
+        not isinstance(id, h5py.h5d.DatasetID)
+        or id.get_create_plist().fill_value_defined() != h5py.h5d.FILL_VALUE_USER_DEFINED
+    ):
+        return False
+    return bool(id.dtype.hasobject)

@@ -8,7 +8,7 @@ from h5py import h5f, h5o
 from tensorcli.core.errors import Error
 from tensorcli.core.files import File
 from tensorcli.formats.hdf5 import references
-from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, copy_attribute, open_file
+from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, copy_attribute, has_fill_in_heap, open_file
 
 SLACK_BYTES = 256 << 10
 # Text of any length lies in a heap that the library does not measure. This guesses its size, from that of the pointers.
@@ -48,6 +48,8 @@ def _can_move(root: h5py.File) -> bool:
     """References hold addresses, and a user block or a paged layout belongs to the file itself."""
     strategy, persists, _ = root.id.get_create_plist().get_file_space_strategy()
     if root.userblock_size or persists or strategy != h5f.FSPACE_STRATEGY_FSM_AGGR or h5o.get_info(root.id).rc > 1:
+        return False
+    if any(has_fill_in_heap(h5o.open(root.id, name)) for name in references.objects(root)):
         return False
     return next(references.holders(root), None) is None
 

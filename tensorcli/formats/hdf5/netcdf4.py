@@ -84,4 +84,6 @@ def as_attribute(value: Any) -> Any:
     if isinstance(value, str | bytes):
         return np.bytes_(value.encode(errors="replace") if isinstance(value, str) else value)
     array = np.asarray(value)
+    if array.ndim == 1 and array.size and all(isinstance(item, str | bytes) for item in array.tolist()):
+        return np.array(array.tolist(), h5py.string_dtype())
     return array.astype(stored_type(array.dtype)) if array.dtype.kind in "biuf" and array.ndim < 2 else None

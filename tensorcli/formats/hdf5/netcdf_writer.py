@@ -47,10 +47,9 @@ class NetcdfWriter(Hdf5Writer):
 
     def complete_from(self, reader: Reader, names: Mapping[str, str]) -> None:
         """It has no links, and its scales come from the names."""
-        for group in reader.groups():
-            if names.get(group) and names[group] not in self.root:
-                self.root.create_group(names[group])
-                self.describe(names[group], reader.attributes(group))
+        for group in (group for group in reader.groups() if group in names):
+            self.root.require_group(names[group] or "/")
+            self.describe(names[group], reader.attributes(group))
 
     @classmethod
     def clashes(cls, old: File, names: list[str]) -> None:

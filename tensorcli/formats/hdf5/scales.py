@@ -40,7 +40,8 @@ def attach(dataset: h5py.Dataset, names: Names, is_netcdf: bool) -> None:
 
 def _add_others(dataset: h5py.Dataset, names: Names, scales: list[h5py.Dataset]) -> None:
     """The coordinates that are not the labels of an axis."""
-    written = []
+    stated = coordinates.pointed_to(attributes(dataset), ["coordinates"])
+    written = [name for name in stated if getattr(dataset.parent.get(name), "shape", None) == ()]
     for name, axes, column in names.coordinates:
         if name and name not in names.axes:
             own = [scales[axis] for axis in axes]

@@ -25,7 +25,7 @@ from tensorcli.formats.hdf5 import anndata_rules, codec, compaction, matlab, net
 from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, open_file, translated
 from tensorcli.formats.hdf5.dataset import filters_of
 from tensorcli.formats.hdf5.groups import is_nullable, neighbours, sparse_members
-from tensorcli.formats.hdf5.likeness import Likeness, copy_values
+from tensorcli.formats.hdf5.likeness import Likeness, copy_values, whole_of
 from tensorcli.formats.hdf5.links import identity
 from tensorcli.formats.hdf5.reader import Hdf5Reader, full_name, is_anndata
 from tensorcli.formats.hdf5.references import Ties
@@ -55,7 +55,9 @@ class Hdf5Writer(Writer):
     @classmethod
     def chunks_for(cls, shape: Shape, dtype: DType, packing: Packing, compress: bool, is_part: bool) -> Shape | None:
         chunk = packing.chunk(shape, dtype, is_part)
-        is_asked_for = compress or packing.codec or (len(packing.chunks) == len(shape) and not is_part)
+        is_asked_for = (
+            compress or packing.codec not in ("", "none") or (len(packing.chunks) == len(shape) and not is_part)
+        )
         return chunk if is_asked_for and shape and 0 not in shape else None
 
     def dense(self, name: str, shape: Shape, dtype: DType) -> Sink:
@@ -118,8 +120,15 @@ class Hdf5Writer(Writer):
             if self.is_netcdf or coordinate.name in names.axes:
                 coordinate.column.load()
 
-    def carries(self, reader: Reader) -> bool:
-        return isinstance(reader, Hdf5Reader) and reader.format in self.own_formats
+    @classmethod
+    def carries(cls, reader: Reader) -> bool:
+        return isinstance(reader, Hdf5Reader) and reader.format in cls.own_formats
+
+    @classmethod
+    def whole_of(cls, reader: Reader, name: str, is_unread: bool) -> str | None:
+        assert isinstance(reader, Hdf5Reader)
+        with translated():
+            return None if cls.is_netcdf else whole_of(reader.links, name, is_unread)
 
     def carry(self, reader: Reader, source: str, name: str) -> None:
         assert isinstance(reader, Hdf5Reader)
@@ -132,7 +141,7 @@ class Hdf5Writer(Writer):
         assert isinstance(reader, Hdf5Reader)
         self._copied = {name: name for name in names.values()}
         with translated():
-            (likeness := Likeness(reader.links.root, self.root, names)).complete()
+            (likeness := Likeness(reader.links.root, self.root, names, self._carried)).complete()
         self.names = {name: own for name, own in self.names.items() if name in likeness.lack_scales}
 
     def stand_alone(self) -> None:
@@ -244,7 +253,7 @@ class Hdf5Writer(Writer):
                 for name in self._copied
                 if name in self.shapes or name in self._carried or (name or "/") not in root
             }
-            Likeness(new, root, self._copied).complete(described=added)
+            Likeness(new, root, self._copied, self._carried).complete(described=added)
             if self.names and not is_anndata(root):
                 self._attach_scales(root)
             groups = {name[:end] or "/" for name in self.shapes for end, mark in enumerate(name) if mark == "/"}

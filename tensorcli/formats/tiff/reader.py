@@ -1,9 +1,10 @@
 """Each series of pages is a tensor, read by strip or tile."""
 
 import logging
+import re
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from math import prod
 from typing import Any
 
@@ -26,6 +27,8 @@ from tensorcli.formats.chunks import assembled
 with needing("tiff", "TIFF"):
     import tifffile
 
+tifffile.logger().addHandler(logging.NullHandler())  # what matters of its log becomes an error
+
 GDAL_NODATA = 42113
 TEXT_TAGS = ("ImageDescription", "Software", "DateTime", "XResolution", "YResolution", "ResolutionUnit")
 
@@ -35,9 +38,8 @@ def _strictly() -> Iterator[None]:
     """tifffile logs what it finds broken, and goes on with fewer pages, or with zeros."""
 
     def note(record: logging.LogRecord) -> bool:
-        if record.thread == threading.get_ident() == own and (
-            record.levelno >= logging.ERROR or "series" in record.getMessage()
-        ):
+        is_grave = record.levelno >= logging.ERROR or re.search("series|value offset", record.getMessage())
+        if record.thread == own and is_grave:
             complaints.append(record.getMessage().rpartition("> ")[2])
         return record.thread != own
 
@@ -67,6 +69,8 @@ class TiffReader(Reader):
                 for number, series in enumerate(self._tiff.series)
                 for depth, level in enumerate(series.levels)
             }
+            if not self._tiff.is_ome and "<OME " in self._tiff.pages.first.description:
+                raise Error("is cut short or damaged: its OME description is not whole")
         self._series = {"": self._series["0"]} if len(self._series) == 1 else self._series
         self.format = "OME-TIFF" if self._tiff.is_ome else "ImageJ TIFF" if self._tiff.is_imagej else "TIFF"
 
@@ -84,7 +88,9 @@ class TiffReader(Reader):
             tensor, nodata = self._stored(series, self.label(name)), series.keyframe.tags.valueof(GDAL_NODATA)
         if nodata is None or self.options.raw:
             return tensor
-        return cf.decoded(tensor, {"_FillValue": nodata}, self.workspace, False)
+        with suppress(Error):  # one that the type cannot hold marks no cell
+            return cf.decoded(tensor, {"_FillValue": nodata}, self.workspace, False)
+        return tensor
 
     def _stored(self, series: Any, name: str) -> Tensor:
         shape, stored = checked_shape(series.shape), np.dtype(self._tiff.byteorder + series.dtype.char)

@@ -50,50 +50,49 @@ class TiffWriter(Writer):
 
     def close(self) -> None:
         if values := self._values:
-            self._write(
-                _pages(values),
-                values.shape,
-                values.dtype,
-                compression="zlib",
-                compressionargs={"level": 1},
-                predictor=values.dtype.kind in "iu" and values.dtype.itemsize < 8,
-                maxworkers=self.workspace.budget.threads,
+            has_predictor, threads = (
+                values.dtype.kind in "iu" and values.dtype.itemsize < 8,
+                self.workspace.budget.threads,
             )
+            packing = {"compression": "zlib", "compressionargs": {"level": 1}, "predictor": has_predictor}
+            self._write(values, values.shape, values.dtype, maxworkers=threads, **packing)
 
-    def _write(self, pages: Iterator[Array] | None, shape: Shape, dtype: DType, **options: Any) -> Any:
-        axes = "".join(it.upper() if it and len(it) == 1 else "Q" for it in self._names.axes)
-        is_stack = bool(re.fullmatch("T?Z?C?YXS?", axes)) and axes.endswith("S") == _is_colour(shape, dtype)
+    def _write(self, values: RawFile | None, shape: Shape, dtype: DType, **options: Any) -> Any:
         is_large = prod(shape) * dtype.itemsize + PAGE_TAG_BYTES * prod(shape[:-2]) > CLASSIC_BYTES
         is_ome = self.file.name.lower().endswith((".ome.tif", ".ome.tiff"))
-        is_imagej = (
-            is_stack
-            and not (is_ome or is_large)
-            and dtype.name in ("uint8", "uint16", "float32")
-            and 1 not in shape
-            and (axes[-1] != "S" or dtype == np.uint8)
+        axes = "".join(it.upper() if it and it in [*"tzcyxs"] else "Q" for it in self._names.axes)
+        is_stated = bool(re.fullmatch("[TZC]*(S?YX|YXS)", axes))
+        if is_ome and axes.strip("Q") and not is_stated:
+            raise Error(
+                f"OME has no room for the axes {self._names.axes}; end them with y and x, or write a plain .tif"
+            )
+        samples = (
+            shape[axes.index("S")]
+            if is_stated and "S" in axes
+            else 0
+            if axes.strip("Q") or len(shape) < 3
+            else shape[-1]
         )
+        is_colour = samples in (3, 4) and dtype.name in ("uint8", "uint16")
+        has_samples = is_colour or (is_stated and samples > 1)
+        suits_imagej = re.fullmatch("T?Z?C?YX" + "S?" * (is_colour and dtype == np.uint8), axes) and shape[-1] > 1
+        is_imagej = bool(suits_imagej) and not (is_ome or is_large) and dtype.name in ("uint8", "uint16", "float32")
         options |= {
-            "photometric": "rgb" if _is_colour(shape, dtype) else "minisblack",
-            "metadata": {"axes": axes} if is_stack else {},
+            "photometric": "rgb" if is_colour else "minisblack",
+            "metadata": {"axes": axes} if is_stated else {},
         }
+        options |= {"planarconfig": "separate" if axes.endswith("SYX") else "contig"} if has_samples else {}
+        # Outside OME, tifffile takes a last axis of length 1 for that of the samples.
+        rank = 2 + (has_samples or (len(shape) > 2 and shape[-1] == 1 and not is_ome))
         try:
-            with (
-                open(self.file.fd, "r+b", closefd=False) as handle,
-                tifffile.TiffWriter(
-                    tifffile.FileHandle(handle, name="new"), bigtiff=is_large, imagej=is_imagej, ome=is_ome
-                ) as tiff,
-            ):
-                return tiff.write(pages, shape=shape, dtype=dtype, **options)
+            with open(self.file.fd, "r+b", closefd=False) as handle:
+                dialect = {"bigtiff": is_large, "imagej": is_imagej, "ome": is_ome}
+                with tifffile.TiffWriter(tifffile.FileHandle(handle, name="new"), **dialect) as tiff:  # type: ignore[arg-type]
+                    return tiff.write(_pages(values, rank) if values else None, shape=shape, dtype=dtype, **options)
         except (ValueError, tifffile.OmeXmlError) as error:
             raise Error(f"TIFF cannot hold {dtype} of shape {shape}: {error}") from error
 
 
-def _is_colour(shape: Shape, dtype: DType) -> bool:
-    return len(shape) > 2 and shape[-1] in (3, 4) and dtype.name in ("uint8", "uint16")
-
-
-def _pages(values: RawFile) -> Iterator[Array]:
-    """tifffile takes a last axis of length 1 for that of the samples."""
-    rank = 2 + (_is_colour(values.shape, values.dtype) or (len(values.shape) > 2 and values.shape[-1] == 1))
+def _pages(values: RawFile, rank: int) -> Iterator[Array]:
     page = (1,) * (len(values.shape) - rank) + values.shape[-rank:]
     return (values.read(region).reshape(page[-rank:]) for region in Grid(whole(values.shape), page))

@@ -35,7 +35,7 @@ def steps_for(packing: Packing, dtype: DType, version: int) -> list[Step]:
         own = {"shuffle": SHUFFLES[shuffle], "typesize": dtype.itemsize} if version == 3 else {"shuffle": shuffle}
         compressor = "blosc", {"cname": "lz4", "clevel": packing.level or 5, "blocksize": 0} | own
     first: list[Step] = [("vlen-utf8", {})] if dtype.hasobject else [("bytes", {"endian": "little"})] * (version == 3)
-    return [*first, compressor]
+    return [*first, *[compressor] * (name != "none")]
 
 
 class _Deflate:

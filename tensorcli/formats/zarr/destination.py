@@ -47,7 +47,7 @@ class StoreDestination(FileDestination):
         return ZarrWriter.full_name(self.collection.group) if self.collection else ""
 
     def _joins(self, old: ZarrReader) -> bool:
-        return not old.root.is_array and ROOT not in self.names and not (self._is_replacing and not self._group)
+        return old.names() != [""] and ROOT not in self.names and not (self._is_replacing and not self._group)
 
     def check(self) -> None:
         if old := self._old():
@@ -60,10 +60,12 @@ class StoreDestination(FileDestination):
             raise Error("is read-only")
         if not self._joins(old):
             main = [name for name in held if not old.is_incidental(name)]
-            if not self._is_replacing and ROOT in self.names and not old.root.is_array and held:
-                raise Error(
-                    f"is a group that holds {listing(main or held)}; name an array, as in {self.output.path}:/new"
-                )
+            if (
+                not self._is_replacing
+                and ROOT in self.names
+                and (len(main) > 1 or any(it.count("/") > 1 for it in main))
+            ):
+                raise Error(f"is a group that holds {listing(main)}; name an array, as in {self.output.path}:/new")
             if not force:
                 raise Error("already exists; use --force to replace it")
             return [""]

@@ -196,7 +196,9 @@ def documents(
             "dtype": layout.stored.str,
             "order": "C",
         }
-        own |= {"filters": codecs[:-1] or None, "compressor": codecs[-1], "dimension_separator": layout.separator}
+        filters, compressors = codecs[: kind == "O"], codecs[kind == "O" :]
+        own |= {"filters": filters or None, "compressor": next(iter(compressors), None)}
+        own["dimension_separator"] = layout.separator
         own["fill_value"] = None if missing is None else as_fill(missing)
         return {".zarray": own, ".zattrs": attributes | {DIMENSIONS: dimensions}}
     if missing is not None:

@@ -135,9 +135,13 @@ class ZarrReader(Reader):
                 inside = [it for it in self.names() if it.startswith(f"{name}/")]
                 raise NoTensor(f"is a group, not a tensor; it holds {listing(inside) or 'nothing'}")
             members = [Member(key, self.array(f"{name}/{key}")) for key in ("indptr", "indices", "data")]
-            shape = sparse_layouts.shape_from("shape", node.attributes.get("shape", ()))
+            shape, batched = (
+                sparse_layouts.shape_from("shape", node.attributes.get("shape", ())),
+                node.attributes.get("dense_shape"),
+            )
+            batched = batched and sparse_layouts.shape_from("dense_shape", batched)
             return sparse_layouts.compressed(
-                self.label(name), node.attributes["encoding-type"] == SPARSE[0], shape, None, members
+                self.label(name), node.attributes["encoding-type"] == SPARSE[0], shape, batched or None, members
             )
         if (tensor := self.array(name)).dtype.hasobject:
             raise NotNumeric("holds text, not numbers that tensorcli reads")
@@ -147,6 +151,8 @@ class ZarrReader(Reader):
     def attributes(self, name: str) -> Mapping[str, Any]:
         if not (node := self.node(name)):
             return {}
+        if _is_tensor(node) and not node.is_array:
+            return without(node.attributes, ("encoding-type", "encoding-version", "shape", "dense_shape"))
         return without(metadata.attributes_of(node), cf.ENCODING if node.is_array and not self.options.raw else ())
 
     def dimensions(self, name: str) -> tuple[str | None, ...]:

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import count
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -35,16 +36,18 @@ class ZarrWriter(Writer):
     """It fills a new folder. The name / makes the whole store one array."""
 
     default_name, version = ROOT, 3
-    compresses = declares_missing = takes_chunks = holds_names = True
+    holds_sparse = compresses = declares_missing = takes_chunks = holds_names = True
 
     def __init__(self, folder: str, name: str, workspace: Workspace, old: ZarrReader | None) -> None:
         """`old` is the store that this will be added to."""
         self.folder, self._name, self.workspace, self._old = folder, name, workspace, old
         self.version = old.root.version if old else self.version
         self.layouts: dict[str, Layout] = {}
+        self.sparse_names: set[str] = set()
         self.attributes: dict[str, Json] = {}
         self._dimensions: dict[str, list[str | None]] = {}
         self._names: dict[str, Names] = {}
+        self._groups: set[str] = set()
 
     @classmethod
     def full_name(cls, name: str) -> str:
@@ -56,15 +59,26 @@ class ZarrWriter(Writer):
 
     @classmethod
     def chunks_for(cls, shape: Shape, dtype: DType, packing: Packing, compress: bool, is_part: bool) -> Shape:
-        return packing.chunk(shape, dtype)
+        return packing.chunk(shape, dtype, is_part)
 
     def dense(self, name: str, shape: Shape, dtype: DType) -> Sink:
-        return self._start(name, shape, dtype, self.packing.chunk(shape, dtype))
+        return self._start(
+            name, shape, dtype, self.packing.chunk(shape, dtype, name.rpartition("/")[0] in self.sparse_names)
+        )
+
+    def sparse(self, name: str, shape: Shape) -> tuple[str, str, str]:
+        """As AnnData does."""
+        self.sparse_names.add(name := name.rstrip("/"))
+        layout = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": (prod(shape[:-1]), shape[-1])}
+        self.describe(name, layout | ({"dense_shape": shape} if len(shape) == 3 else {}))
+        return f"{name}/indptr", f"{name}/indices", f"{name}/data"
 
     def _start(self, name: str, shape: Shape, dtype: DType, chunk: Shape) -> ChunkSink:
         own = name.rstrip("/")
-        if any(f"{own}/".startswith(f"{other}/") or other.startswith(f"{own}/") for other in self.layouts):
+        around = (own[:end] for end, mark in enumerate(own) if mark == "/")
+        if own in self._groups or own in self.layouts or any(it in self.layouts for it in around):
             raise Error("one output would lie inside another; give them separate names")
+        self._groups.update(own[:end] for end, mark in enumerate(own) if mark == "/")
         keys = (("c",), "/") if self.version == 3 else ((), ".")
         steps = steps_for(self.packing, dtype, self.version)
         self.layouts[own] = layout = Layout(shape, dtype, chunk, np.zeros((), dtype), steps, *keys)
@@ -80,11 +94,14 @@ class ZarrWriter(Writer):
         self.attributes.setdefault(name.rstrip("/"), {})["_FillValue"] = np.nan
 
     def label(self, name: str, names: Names) -> None:
+        if name.rstrip("/") in self.sparse_names:
+            return
         self._names[name.rstrip("/")] = names
         for coordinate in names.coordinates:
             coordinate.column.load()
 
-    def carries(self, reader: Reader) -> bool:
+    @classmethod
+    def carries(cls, reader: Reader) -> bool:
         return isinstance(reader, ZarrReader)
 
     def carry(self, reader: Reader, source: str, name: str) -> None:
@@ -94,7 +111,7 @@ class ZarrWriter(Writer):
     def complete_from(self, reader: Reader, names: Mapping[str, str]) -> None:
         assert isinstance(reader, ZarrReader)
         for old, new in names.items():
-            self.describe(new, reader.attributes(old))
+            self.attributes[new] = {**reader.attributes(old), **self.attributes.get(new, {})}
 
     def _store(self, name: str, values: Array, attributes: Mapping[str, Any], dimensions: list[str | None]) -> None:
         sink = self._start(name, values.shape, values.dtype, Packing().chunk(values.shape, values.dtype))
@@ -115,7 +132,8 @@ class ZarrWriter(Writer):
             for own, spanned, column in names.coordinates
             if name and own and own not in names.axes and f"{group}/{own}" != name
         ]
-        self.attributes.get(name, {}).pop("coordinates", None)
+        stated = coordinates.pointed_to({"coordinates": self.attributes.get(name, {}).pop("coordinates", None)})
+        others += [own for own in stated if getattr(self.layouts.get(f"{group}/{own}"), "shape", None) == ()]
         self.describe(name, {**names.attributes, **({"coordinates": " ".join(others)} if others else {})})
 
     def _holder(self, group: str, name: str, shape: Shape, column: Column | None, axes: list[str | None] | None) -> str:
@@ -131,6 +149,8 @@ class ZarrWriter(Writer):
 
     def _holds(self, path: str, shape: Shape, column: Column | None) -> bool | None:
         """Whether the array at a path has these labels; None if there is none."""
+        if path in self._groups:
+            return False
         if path in self.layouts:
             self._write_documents(path)
         for reader in (self._own_reader(), self._old):
