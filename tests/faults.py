@@ -17,7 +17,8 @@ from tensorcli.core import system
 from tensorcli.formats.hdf5.writer import Hdf5Writer
 
 WRITES = [(os, name) for name in ("pwrite", "write", "copy_file_range", "fsync", "mkdir")] + [(system, "allocate")]
-STEPS = [*WRITES, (os, "open"), (os, "replace"), (os, "fchmod"), (h5py.Group, "copy"), (Hdf5Writer, "_add_to")]
+RENAMES = [(os, "replace"), (system, "rename_if_absent")]
+STEPS = [*WRITES, *RENAMES, (os, "open"), (os, "fchmod"), (h5py.Group, "copy"), (Hdf5Writer, "_add_to")]
 
 
 def start(args, prepare=lambda: None):

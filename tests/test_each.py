@@ -189,3 +189,22 @@ def test_a_small_file_may_use_the_whole_budget(cli, monkeypatch):
     with h5py.File("x.h5", "w") as file:
         file.create_dataset("x", (10**7,), "f4", chunks=(10**7,), compression="gzip")
     assert cli("argmax", "--each", "*.h5", "--memory", "1G").out == b"x.h5\t0\n"
+
+
+@pytest.mark.parametrize(
+    "program", ["x - max(x, 0)", "uint8(x * 3)", "x[x > 40]", "sort(x.T, 0) + k", "x + f7 * 0", "x @ x.T"]
+)
+def test_files_that_share_a_plan_get_their_own_results(cli, rng, program):
+    """Enough of them for a task to take several, in two shapes. Each is held to a run by itself."""
+    os.mkdir("in"), np.save("k.npy", 5)
+    for number in range(48):
+        np.save(f"in/f{number}.npy", rng.integers(0, 90, (3, 2 + (number % 5 == 0))))
+    outcome = cli.run("eval", program, "in/*.npy", "k.npy", "--each", "-o", "out/{stem}.npy", "--threads", 1, "--json")
+    lines = outcome.out.splitlines()
+    assert len(lines) == 48, outcome.err
+    for number, report in enumerate(map(json.loads, lines[:10])):
+        alone = cli.run("eval", program, f"in/f[{number}].npy", "k.npy", "--each", "-fo", "alone.npy", "--json")
+        assert ("error" in report) == bool(alone.status) == (not os.path.exists(f"out/f{number}.npy"))
+        if not alone.status:
+            assert_same(np.load(f"out/f{number}.npy"), np.load("alone.npy"))
+            assert report["outputs"][0]["max"] == json.loads(alone.out)["outputs"][0]["max"]

@@ -15,7 +15,7 @@ import time
 import h5py
 import numpy as np
 import pytest
-from faults import WRITES, at_call, contents, forked, leftovers, send, start, wait
+from faults import RENAMES, WRITES, at_call, contents, forked, leftovers, send, start, wait
 from safetensors.numpy import save_file
 from support import COMMAND
 
@@ -138,7 +138,7 @@ def test_any_file_size_limit_replaces_nothing(job, capfdbinary):
 def test_a_signal_between_renames_waits_even_if_another_thread_takes_it(cli):
     def prepare():
         threading.Thread(target=time.sleep, args=[60], daemon=True).start()
-        at_call(1, lambda: (send(signal.SIGTERM)(), time.sleep(0.05)), [(os, "replace")])()
+        at_call(1, lambda: (send(signal.SIGTERM)(), time.sleep(0.05)), RENAMES)()
 
     job = Job(*JOBS["files"])
     assert forked(job.args, prepare) == -signal.SIGTERM
@@ -190,14 +190,15 @@ def test_a_replacement_is_flushed_before_it_is_renamed(cli, job, monkeypatch):
     flushed, replace = set(), os.replace
 
     def checked(source, target):
-        renamed.append(not os.path.exists(target) or os.stat(source).st_ino in flushed)
+        renamed.append(os.stat(source).st_ino in flushed)
         replace(source, target)
 
     renamed = []
     monkeypatch.setattr(os, "fsync", lambda fd: flushed.add(os.fstat(fd).st_ino))
     monkeypatch.setattr(os, "replace", checked)
+    replaced = sum(map(os.path.exists, job.new))
     cli(*job.args)
-    assert renamed == [True] * len(job.new)
+    assert renamed == [True] * replaced and replaced
 
 
 def race(commands):

@@ -15,7 +15,7 @@ import pytest
 from faults import contents, leftovers
 from support import COMMAND, assert_same, load
 
-from tensorcli.core import system
+from tensorcli.core import ownership, system
 from tensorcli.core.ownership import temporary_name
 
 
@@ -53,6 +53,7 @@ def test_a_sweep_removes_only_what_is_surely_left_over(cli, monkeypatch):
     ended, running = subprocess.check_output([sys.executable, "-c", code], text=True).strip(), temporary_name()
     with monkeypatch.context() as patch:
         patch.setattr(system, "process_space", lambda: "elsewhere")
+        patch.setattr(ownership, "owner", ownership.owner.__wrapped__)
         foreign, old = temporary_name(), temporary_name()
     for name in (ended, running, foreign, old, ".tensorcli-notes.tmp"):
         Path(name).touch()

@@ -18,7 +18,7 @@ from support import assert_same, load, pick, random_limits, sampled
 from test_nothing_lost import race, save
 
 from tensorcli.api.results import Results
-from tensorcli.core import system
+from tensorcli.core import ownership, system
 from tensorcli.formats import turns
 
 STORAGE = [
@@ -227,9 +227,10 @@ def test_a_turn_of_another_machine_is_waited_for_until_it_falls_silent(cli, monk
     monkeypatch.setattr(turns, "SILENT_SECONDS", 0.3)
     with monkeypatch.context() as patch:
         patch.setattr(system, "process_space", lambda: "elsewhere")
-        stalled = turns.Turn(os.path.abspath("a.npy")).__enter__()
+        patch.setattr(ownership, "owner", ownership.owner.__wrapped__)
+        stalled = turns.Turn(os.path.abspath("a.h5")).__enter__()
     started = time.monotonic()
-    cli("eval", "1", "-o", "a.npy")
+    cli("eval", "1", "-o", "a.h5")
     assert time.monotonic() > started + 0.3 and not leftovers()
     with pytest.raises(Exception, match="was taken over"):
         stalled.require_held()

@@ -18,6 +18,7 @@ from tensorcli.core.budget import OverBudget
 from tensorcli.core.errors import UsageError, describe_failure, stems_from
 from tensorcli.core.passes import Pass
 from tensorcli.execute.engine import Engine
+from tensorcli.execute.reuse import Reuse
 from tensorcli.expr.syntax import UnknownFunction
 from tensorcli.formats import temporary, urls
 
@@ -25,7 +26,7 @@ from tensorcli.formats import temporary, urls
 SMALL_FILE_BYTES = 16 << 20
 # The budget of a small file. It is the same for any number of threads, so that the results are too.
 SMALL_FILE_BUDGET = 256 << 20
-MOST_TO_A_TASK = 32
+MOST_TO_A_TASK = 64
 MOST_OPEN = 48
 
 
@@ -105,10 +106,11 @@ def _absolute(address: str) -> str:
 
 
 def _run_some(settings: Settings, requests: Sequence[Request]) -> list[Attempt]:
-    tried: list[Attempt] = []
+    tried, reuse = list[Attempt](), Reuse() if len(requests) > 1 else None
     for request in requests:
         try:
             with engine_for(settings, onlooker := _Collector()) as engine:
+                engine.reuse = reuse
                 tried.append(Attempt(commands.perform(request, settings, engine, onlooker).report | onlooker.found))
         except Exception as error:
             if isinstance(error, UsageError) or stems_from(error, UnknownFunction):

@@ -37,6 +37,7 @@ from tensorcli.ops.tally import Count, Tally
 
 if TYPE_CHECKING:
     from tensorcli.core.names import Names
+    from tensorcli.execute.reuse import Reuse
     from tensorcli.formats.base import Writer
 
 
@@ -83,7 +84,15 @@ def _label(address: str) -> str:
 
 
 class Results:
-    def __init__(self, computation: Computation, workspace: Workspace, settings: Settings, onlooker: Onlooker) -> None:
+    def __init__(
+        self,
+        computation: Computation,
+        workspace: Workspace,
+        settings: Settings,
+        onlooker: Onlooker,
+        reuse: Reuse | None,
+    ) -> None:
+        self._computation, self._reuse = computation, reuse
         self._settle, self._workspace, self._settings, self._onlooker = (
             computation.settle,
             workspace,
@@ -134,7 +143,7 @@ class Results:
         if output.is_standard_output:
             self.goes_down_a_pipe = is_pipe(1)
         elif not output.is_stream and not output.is_remote and not workspace.scratch_folder:
-            workspace.scratch_folder = os.path.dirname(os.path.realpath(output.path))
+            workspace.scratch_folder = self._outputs.folder_of(output)
 
     def add(self, role: str, output: Output, value: Value, may_stay_sparse: bool, beside: Sequence[Value] = ()) -> None:
         """`beside` are the values that will be added later."""
@@ -144,7 +153,10 @@ class Results:
         if output.is_standard_output and format in (None, *registry.TEXT_FORMATS):
             value = self._whole_if_there(value, (beside, self._goals))
         mask, value = None if csr else value.missing, missing.as_written(value)
-        node, tally = value.checked("" if output.is_standard_output else f" of {output}"), Tally()
+        is_plain = output.is_standard_output or (
+            self._reuse and not self._goals
+        )  # or no two files' nodes would be equal
+        node, tally = value.checked("" if is_plain else f" of {output}"), Tally()
         scalar = None if value.shape else InMemory(np.empty((), value.dtype))
         address, dtype = str(output), value.dtype
         if format and not output.format:
@@ -237,6 +249,9 @@ class Results:
         return self._written, tallies
 
     def _write(self, goals: list[Goal]) -> None:
+        if self._reuse and not self._settings.everything:
+            self._computation.write(goals, self._reuse)
+            return
         if self._settings.everything and not self._workspace.budget.shared:
             from tensorcli.ir.alike import together
 
@@ -250,7 +265,7 @@ class Results:
         self._settle(Write(goals))
 
     def _packed(self, value: Value, output: Output, pending: Any) -> Csr | None:
-        if not may_keep_zeros(value.node) or not registry.writer_for(output.format or "npz").holds_sparse:
+        if not registry.writer_for(output.format or "npz").holds_sparse or not may_keep_zeros(value.node):
             return None
         from tensorcli.ops.csr.functions import if_sparse
 

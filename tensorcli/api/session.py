@@ -12,6 +12,7 @@ from tensorcli.api.settings import MAIN, Onlooker, Outcome, Request, Settings
 from tensorcli.core import dtypes, notices
 from tensorcli.core.errors import Error, UsageError, about
 from tensorcli.core.sparse import Scattered
+from tensorcli.core.tensor import Tensor
 from tensorcli.execute.computation import Computation, Unexplained
 from tensorcli.execute.engine import Engine
 from tensorcli.formats.address import STANDARD_STREAM, split_label
@@ -20,7 +21,7 @@ from tensorcli.formats.inputs import Input, Inputs
 from tensorcli.formats.patterns import expanded, is_pattern
 from tensorcli.formats.registry import STORES
 from tensorcli.ir.graph import Node
-from tensorcli.ir.later import Eventually, Later
+from tensorcli.ir.later import Eventually, Later, waited_for
 from tensorcli.ir.value import Items, Value, as_value, from_tensor
 from tensorcli.ops import shaping
 from tensorcli.ops.elementwise.casts import as_asked, astype
@@ -50,9 +51,14 @@ def _sliced(value: Value, items: tuple[Any, ...]) -> Value:
     return result
 
 
-def open_input(open: Callable[[str], Input], address: str, label: str | None = None) -> Opened:
+def open_input(
+    open: Callable[[str], Input],
+    address: str,
+    label: str | None = None,
+    stand_in: Callable[[Tensor], Tensor] | None = None,
+) -> Opened:
     found = open(address)
-    value = value_of(found)
+    value = value_of(found._replace(tensor=stand_in(found.tensor)) if stand_in else found)
     if found.items is not None:
         with about(address):
             value = _sliced(value, found.items)
@@ -76,7 +82,7 @@ class Session:
         self._many: list[ManyInputs] = []
         self.table: tuple[Sequence[str], Iterator[Sequence[Any]]] | None = None  # to print once all else is done
         self.lenders: list[Inputs] = []  # of inputs that outlive the session
-        self.results = Results(self._computation, self.workspace, settings, onlooker)
+        self.results = Results(self._computation, self.workspace, settings, onlooker, engine.reuse)
         self.opened: list[Opened] = []
         self.facts: dict[str, Any] = {}
         self.dtype = dtypes.named(settings.dtype) if settings.dtype else None
@@ -129,7 +135,9 @@ class Session:
         return role in self.outputs
 
     def open(self, text: str) -> Value:
-        self.opened.append(opened := open_input(self.inputs.open, *split_label(text)[::-1]))
+        reuse, place = self._engine.reuse, len(self.opened)
+        stand_in = partial(reuse.standing_for, place=place) if reuse else None
+        self.opened.append(opened := open_input(self.inputs.open, *split_label(text)[::-1], stand_in))
         return opened.value
 
     def open_each(self, text: str) -> list[tuple[str, Value]]:
@@ -197,7 +205,18 @@ class Session:
         program, names = read_program(text), self.names_of(addresses)
         if not self.settings.each:  # opening text reads it, so typos come first
             results([Later(self.open, address) for address in addresses])
-        return results([self._operand(address, len(addresses)) for address in addresses])
+        operands = [self._operand(address, len(addresses)) for address in addresses]
+        nodes = [
+            it.node
+            for it in operands
+            if isinstance(it, Value) and not (it.names or it.missing or it.literal is not None)
+        ]
+        if not self._engine.reuse or len(nodes) < len(operands):
+            return results(operands)
+        key = program, *wanted, *nodes, *(it for it in names.items() if any(it[0] in line for line in program.lines))
+        return self._engine.reuse.recalled(
+            key, lambda: results(operands), lambda made: not waited_for(made) and "seeds" not in self.facts
+        )
 
     def names_of(self, addresses: Sequence[str]) -> dict[str, int | Error]:
         """The input that each name in a program stands for."""

@@ -3,6 +3,7 @@
 import os
 import re
 import zlib
+from functools import cache
 
 from tensorcli.core import system
 
@@ -15,8 +16,12 @@ def _space() -> str:
 
 
 def temporary_name() -> str:
-    pid = os.getpid()
-    return f"{TEMPORARY_PREFIX}{_space()}-{pid}-{system.process_start(pid)}-{os.urandom(6).hex()}.tmp"
+    return f"{TEMPORARY_PREFIX}{owner(os.getpid())}-{os.urandom(6).hex()}.tmp"
+
+
+@cache
+def owner(pid: int) -> str:
+    return f"{_space()}-{pid}-{system.process_start(pid)}"
 
 
 def owner_runs(name: str) -> bool | None:

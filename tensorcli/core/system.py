@@ -13,10 +13,10 @@ from typing import Any
 ACCESS_LIST = "system.posix_acl_access"
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 PROT_READ, MAP_SHARED, MADV_SEQUENTIAL, MADV_HUGEPAGE, MADV_POPULATE_READ, CACHESTAT = 1, 1, 2, 14, 22, 451
-AT_FDCWD, SWAP = -100, 2
 PAGE_BYTES = resource.getpagesize()
 MACOS_OPEN_FILES = 10240  # its hard limit reads as infinite, and asking for that fails
 IS_LINUX = sys.platform == "linux"
+AT_FDCWD, SWAP, EXCLUSIVE = -100, 2, 1 if IS_LINUX else 4
 
 
 def kernel_text(path: str) -> str:
@@ -75,12 +75,21 @@ def flush_folder(path: str) -> None:
 
 def exchange(first: str, second: str) -> bool:
     """Let two paths change places in one step. Gives whether the file system can."""
+    return _rename(first, second, SWAP)
+
+
+def rename_if_absent(path: str, target: str) -> bool:
+    """Gives whether it did: not if there is a target, nor if the file system cannot make sure."""
+    with suppress(FileExistsError):
+        return _rename(path, target, EXCLUSIVE)
+    return False
+
+
+def _rename(first: str, second: str, way: int) -> bool:
     import ctypes
 
-    one, other = map(os.fsencode, (first, second))
-    if not (
-        _libc().renameat2(AT_FDCWD, one, AT_FDCWD, other, SWAP) if IS_LINUX else _libc().renamex_np(one, other, SWAP)
-    ):
+    one, other, libc = os.fsencode(first), os.fsencode(second), _libc()
+    if not (libc.renameat2(AT_FDCWD, one, AT_FDCWD, other, way) if IS_LINUX else libc.renamex_np(one, other, way)):
         return True
     if (number := ctypes.get_errno()) not in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
         raise OSError(number, os.strerror(number))

@@ -1,16 +1,21 @@
 """Plan, run the steps, and plan again from what they found, until all that is wanted is there."""
 
 from collections import deque
+from collections.abc import Sequence
 from contextlib import closing
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from tensorcli.core.workspace import Workspace
 from tensorcli.execute.passes import tasks_of
 from tensorcli.execute.writing import work_for
+from tensorcli.ir.jobs import Goal, Write
 from tensorcli.ir.later import Eventually, Later, waited_for
 from tensorcli.plan.draft import Known
 from tensorcli.plan.planner import OrderEntries, plan
 from tensorcli.plan.steps import BlockPass, BufferPipe, DirectStep, EntryPass, Step
+
+if TYPE_CHECKING:
+    from tensorcli.execute.reuse import Reuse
 
 
 class Unexplained(Exception):
@@ -54,6 +59,20 @@ class Computation:
                 self._depends_on |= {job.decides: None} if job.decides else {}
                 raise Unexplained
             known = known._replace(outcomes={**known.outcomes, job: outcome})
+
+    def write(self, goals: list[Goal], reuse: Reuse) -> None:
+        """As settling a `Write` does, by the plan of an earlier run if there is one."""
+
+        def planned() -> Sequence[Step] | None:
+            found = plan((Write(goals), ()), self._workspace.budget, self._order_entries, Known(), False)
+            return None if found.waits_for else found.steps
+
+        is_first = self._known == Known() and not self._only_explains
+        if is_first and (steps := reuse.steps(goals, planned)) is not None:
+            for step in steps:
+                execute(step, self._workspace)
+        else:
+            self.settle(Write(goals))
 
     def explanation(self) -> dict[str, Any]:
         budget = self._workspace.budget

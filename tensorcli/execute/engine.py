@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorcli.core import machine
 from tensorcli.core.budget import Budget
@@ -14,10 +14,15 @@ from tensorcli.core.passes import Run
 from tensorcli.core.workspace import Workspace
 from tensorcli.execute.threads import ThreadRunner
 
+if TYPE_CHECKING:
+    from tensorcli.execute.reuse import Reuse
+
 LEAST_DEFAULT_BUDGET = 8 << 20  # below it, blocks are so small that a command would seem to hang
 
 
 class Engine(ExitStack):
+    reuse: Reuse | None = None  # for the small files of a batch
+
     def __init__(
         self,
         threads: int | None = None,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import Literal, NamedTuple
 
-from tensorcli.core import system
+from tensorcli.core import signals, system
 from tensorcli.core.dtypes import DType, NotNumeric
 from tensorcli.core.errors import Error, Located, Locked, listing
 from tensorcli.core.files import File
@@ -72,7 +72,8 @@ class Output(NamedTuple):
         """Whether this is the address of a typed tensor that is being read."""
         if self.is_stream or self.format in registry.TEXT_FORMATS or path == STANDARD_STREAM:
             return False
-        return os.path.realpath(path) == os.path.realpath(self.path) and name in ("", self.name)
+        is_there = self.is_remote or os.path.exists(self.path)
+        return name in ("", self.name) and is_there and os.path.realpath(path) == os.path.realpath(self.path)
 
     def with_format(self, format: str) -> Output:
         writer = registry.writer_for(format)
@@ -191,11 +192,12 @@ class StreamDestination(Destination):
 
 
 class FileDestination(Destination):
-    def __init__(self, output: Output, workspace: Workspace, options: WriteOptions, path: str) -> None:
-        """`path` is the output's, or that of what stands for it until it is uploaded."""
+    def __init__(self, output: Output, workspace: Workspace, options: WriteOptions, target: str) -> None:
+        """`target` is the output's real path, so that a link is written through, or what stands for an upload."""
         super().__init__(output, workspace, options)
-        self.target = os.path.realpath(path)  # a symbolic link is written through
+        self.target = target
         self._temporaries: list[str] = []
+        self._is_new = False
         self._ready: File | None = None  # what is renamed into place
         self._change_in_place: Callable[[], None] | None = None
 
@@ -219,6 +221,7 @@ class FileDestination(Destination):
         self._ready = self._writer.file
         held.enter_context(self._ready.handle)  # left open, it would look to the next run like a writer
         if not os.path.exists(self.target):
+            self._is_new = True
             self._writer.stand_alone()
             return
         turn.may_be_long()
@@ -236,6 +239,17 @@ class FileDestination(Destination):
         temporary.copy_permissions(old, self._ready)
         system.flush_to_disk(self._ready.fd)
 
+    def publish_if_new(self) -> bool:
+        """A new file that nothing could be added to needs no turn. Gives whether it is in place."""
+        if not self._writer or self._writer.default_name:
+            return False
+        signals.raise_if_received()
+        with signals.held():
+            if is_done := system.rename_if_absent(str(self._writer.file.path), self.target):
+                self._temporaries.clear()
+                self._writer.file.handle.close()
+        return is_done
+
     @property
     def is_renamed(self) -> bool:
         return self._ready is not None
@@ -243,7 +257,10 @@ class FileDestination(Destination):
     def publish(self) -> None:
         if self._ready and self._writer:
             with self._writer.publishing(self.target):
-                os.replace(str(self._ready.path), self.target)
+                if not (self._is_new and system.rename_if_absent(str(self._ready.path), self.target)):
+                    if self._is_new and os.path.exists(self.target) and not self.options.force:
+                        raise Error("was made by another command meanwhile; use --force to replace it")
+                    os.replace(str(self._ready.path), self.target)
         elif self._change_in_place:
             self._change_in_place()
 

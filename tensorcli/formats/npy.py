@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -83,8 +84,14 @@ def read_header(source: Bytes, offset: int) -> Header:
     length = int.from_bytes(source.read(offset + 2, width), "little")
     if length > MOST_HEADER_BYTES:
         raise Error(f"has a header of {size_text(length)}, and the limit is {size_text(MOST_HEADER_BYTES)}")
+    described = _parsed(bytes(source.read(offset + 2 + width, length)), version)
+    return Header(source, offset + 2 + width + length, *described)
+
+
+@lru_cache(1)  # a batch has the same one again and again
+def _parsed(text: bytes, version: int) -> tuple[Shape, DType, bool]:
     # Python 2 wrote long integers as 2L.
-    text = re.sub(rb"(?<=\d)L(?=\s*[,)])", b"", source.read(offset + 2 + width, length))
+    text = re.sub(rb"(?<=\d)L(?=\s*[,)])", b"", text)
     try:
         with without_warnings():
             fields = ast.literal_eval(text.decode("utf-8" if version == 3 else "latin-1"))
@@ -95,7 +102,7 @@ def read_header(source: Bytes, offset: int) -> Header:
             raise ValueError
     except ValueError, TypeError, LookupError, SyntaxError, RecursionError, MemoryError, OverflowError:
         raise Error("has a damaged .npy header") from None
-    return Header(source, offset + 2 + width + length, checked_shape(shape), dtype, fortran)
+    return checked_shape(shape), dtype, fortran
 
 
 def header_bytes(shape: Shape, dtype: DType) -> bytes:

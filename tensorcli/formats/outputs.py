@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache
 from typing import TYPE_CHECKING
 
 from tensorcli.core import signals
@@ -44,6 +45,7 @@ class Outputs:
         self._destinations: dict[str, Destination] = {}
         self._new_folders: list[str] = []
         self._cleared: set[str] = set()
+        self._real: Callable[[str], str] = cache(os.path.realpath)
         self._uploads: dict[Destination, Upload] = {}
 
     def declare(self, output: Output, collection: Collection | None = None) -> None:
@@ -76,17 +78,20 @@ class Outputs:
         if output.is_stream:
             return StreamDestination(output, self._workspace, self._options)
         if not output.is_remote:
-            return kind(output, self._workspace, self._options, output.path)
+            return kind(output, self._workspace, self._options, self._real(output.path))
         from tempfile import gettempdir
 
         from tensorcli.formats.remote.upload import Upload
 
         is_replaced = collection and collection.others == "replace" and not collection.group
         may_add = bool(output.format and registry.writer_for(output.format).default_name and not is_replaced)
-        scratch = os.path.abspath(self._workspace.scratch_folder or gettempdir())
+        scratch = os.path.realpath(self._workspace.scratch_folder or gettempdir())
         upload = Upload(output.path, output.format, scratch, self._options.force, may_add)
         self._uploads[destination := kind(output, self._workspace, self._options, upload.path)] = upload
         return destination
+
+    def folder_of(self, output: Output) -> str:
+        return os.path.dirname(self._real(output.path))
 
     def __getitem__(self, output: Output) -> Destination:
         return self._destinations[self._key(output)]
@@ -102,6 +107,10 @@ class Outputs:
             with about(destination.output.path):
                 destination.finish()
         files, streams = self._of_kind(FileDestination), self._of_kind(StreamDestination)
+        if len(files) == len(self._destinations) == 1 and not self._uploads:
+            with about(files[0].output.path):
+                if files[0].publish_if_new():
+                    return
         with ExitStack() as held:
             turns = {}
             for file in files:
@@ -147,7 +156,7 @@ class Outputs:
         return [destination for _, destination in sorted(self._destinations.items()) if isinstance(destination, kind)]
 
     def _key(self, output: Output) -> str:
-        return STANDARD_STREAM if output.is_standard_output else os.path.realpath(output.path)
+        return STANDARD_STREAM if output.is_standard_output else self._real(output.path)
 
     def _prepare_folder(self, folder: str) -> None:
         if not os.path.isdir(folder):

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -123,7 +124,7 @@ def raw_reader() -> type[Reader]:
 
 
 def is_store(path: str) -> bool:
-    return any(os.path.isfile(os.path.join(path, mark)) for mark in STORE_MARKS)
+    return os.path.isdir(path) and any(os.path.isfile(os.path.join(path, mark)) for mark in STORE_MARKS)
 
 
 def models_among(files: Iterable[str]) -> list[str]:
@@ -145,6 +146,7 @@ def writer_for(format: str) -> type[Writer]:
     return writer
 
 
+@cache
 def _load(place: str) -> type:
     module, _, name = place.rpartition(".")
     loaded: type = getattr(import_module(f"tensorcli.formats.{module}"), name)
