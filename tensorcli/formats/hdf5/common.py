@@ -79,7 +79,7 @@ def open_path(path: str) -> h5py.File:
 
 def attribute(item: Any, name: str) -> Any:
     """An attribute as people mean it: text as str, and a list of one as its element. None if it is absent."""
-    if name not in item.attrs:
+    if not h5py.h5a.exists(item.id, name.encode()):
         return None
     value = item.attrs[name]
     if isinstance(value, np.ndarray) and value.size == 1:

@@ -102,7 +102,7 @@ def require_readable(dataset: h5py.Dataset) -> Iterator[str]:
     for source in require_sources(dataset) if dataset.is_virtual else [dataset]:
         require_filters(filters_of(source))
         yield from require_external(source)
-        yield from [source.file.filename] * (source.file.driver == "sec2")
+        yield from [(file := source.file).filename] * (file.driver == "sec2")
 
 
 def _require_numbers(dtype: DType) -> None:
@@ -128,10 +128,9 @@ def require_filters(filters: dict[int, str]) -> None:
 
 def _file_of(dataset: h5py.Dataset, file: Readable) -> Readable:
     """The file that holds a dataset's bytes: ours, unless a link led elsewhere or the path was replaced since."""
-    if dataset.file.driver != "sec2" or not isinstance(file, File):
+    if (root := dataset.file).driver != "sec2" or not isinstance(file, File):
         return file
-    own = own_file(dataset.file)
-    return file if os.path.samestat(os.fstat(own.fd), os.fstat(file.fd)) else own
+    return file if os.path.sameopenfile(root.id.get_vfd_handle(), file.fd) else own_file(root)
 
 
 class ByLibrary(Tensor):

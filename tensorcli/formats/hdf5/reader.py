@@ -38,10 +38,11 @@ class Hdf5Reader(Reader):
         self.links = Datasets(self._root)
         self._other_files: dict[str, os.stat_result] = {}  # that values come from
         with translated():
+            self._top = self._root["/"]  # a file looks this up again for each attribute
             self.may_grow = bool(self._root.swmr_mode)
-            self._is_netcdf = netcdf4.is_netcdf_file(self._root, file.name)
-            self._is_anndata = is_anndata(self._root)
-            self._is_ours = netcdf4.OWN_MARK in str(attribute(self._root, "_NCProperties"))
+            self._is_netcdf = netcdf4.is_netcdf_file(self._top, file.name)
+            self._is_anndata = is_anndata(self._top)
+            self._is_ours = netcdf4.OWN_MARK in str(attribute(self._top, "_NCProperties"))
         self._is_matlab = matlab.is_matlab_file(file)
         dialects = {"MATLAB 7.3": self._is_matlab, "netCDF-4": self._is_netcdf, "AnnData": self._is_anndata}
         self.format = next((name for name, applies in dialects.items() if applies), "HDF5")
@@ -68,9 +69,9 @@ class Hdf5Reader(Reader):
         with translated():
             if self._is_anndata and "X" in self._root:
                 return "/X"
-            if sparse_members(self._root) or sparse_members(self.links.get("/matrix")):
-                return "/" if sparse_members(self._root) else "/matrix"
-            return nexus.default_signal(self._root, "/")
+            if sparse_members(self._top) or ("matrix" in self._top and sparse_members(self.links.get("/matrix"))):
+                return "/" if sparse_members(self._top) else "/matrix"
+            return nexus.default_signal(self._top, "/")
 
     def is_incidental(self, name: str) -> bool:
         parents = (name[:end] for end, mark in enumerate(name) if mark == "/" and end)
@@ -97,7 +98,7 @@ class Hdf5Reader(Reader):
     def axes(self, name: str, shape: Shape) -> Names | None:
         path, field = self._locate(name) or (name, "")
         with suppress(*LIBRARY_ERRORS):  # a tensor is of use without them
-            item, group = self.links.get(path), self.links.get(posixpath.dirname(path))
+            item, group = self.links.opened(path), self.links.opened(posixpath.dirname(path))
             is_tenx = isinstance(item, h5py.Group) and "barcodes" in item and len(shape) == 2
             is_plain = isinstance(item, h5py.Dataset) and not field and shape
             has_scales = is_plain and any(key in item.attrs for key in ("DIMENSION_LIST", "DIMENSION_LABELS", "CLASS"))
