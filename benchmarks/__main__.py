@@ -7,14 +7,14 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import algebra, gpu, models, names, report, stores, suites, wide
+from benchmarks import algebra, fields, gpu, many, report, stores, suites, wide
 from benchmarks.harness import Bench
 
 SUITES = suites.SUITES | {
     "algebra": algebra.algebra,
     "gpu": gpu.gpu,
-    "models": models.models,
-    "names": names.names,
+    "fields": fields.fields,
+    "many": many.many,
     "stores": stores.stores,
     "wide": wide.large,
     "medium": wide.medium,

@@ -18,17 +18,19 @@ def arrays(path):
         import zarr
 
         return [zarr.open(path)[...]]
-    if path.suffix == ".safetensors":
+    if ".safetensors" in path.suffixes:
         import ml_dtypes  # noqa: F401  # it gives NumPy bfloat16
         from safetensors.numpy import load_file
 
-        return [array for _, array in sorted(load_file(path).items())]
+        files = {*json.loads(path.read_text())["weight_map"].values()} if path.suffix == ".json" else [path.name]
+        tensors = {key: array for name in files for key, array in load_file(path.parent / name).items()}
+        return [tensors[key].astype("f4") for key in sorted(tensors)]
     if path.suffix in (".h5", ".h5ad", ".nc"):
         import h5py
 
         with h5py.File(path) as file:
             if path.suffix != ".h5":
-                return [file[key][()] for key in ("sst", "X/indptr", "X/indices", "X/data") if key in file]
+                return [file[key][()].squeeze() for key in ("sst", "X/indptr", "X/indices", "X/data") if key in file]
             return [np.asarray(file[key][()]) for key in sorted(file)]
     return [np.loadtxt(path, delimiter=",") if path.suffix == ".csv" else np.load(path, "r")]
 
@@ -50,5 +52,6 @@ if answer:
     np.save(ours / "out.npy", eval(answer, {"report": json.loads((ours / "out.json").read_text())}))
 found = (path.relative_to(theirs) for path in theirs.rglob("*.*"))
 outputs = [path for path in found if path.parts[0][:3] == "out" and path.name != "zarr.json"]
+outputs = [path for path in outputs if path.name.endswith(".index.json")] or outputs
 pairs = (pair for path in outputs for pair in zip(arrays(ours / path), arrays(theirs / path), strict=True))
 sys.exit(not (outputs and all(same(a, b) for a, b in pairs)))

@@ -195,5 +195,5 @@ class Bench:
             complaints = child.stderr.read().decode()
             _, status, usage = os.wait4(child.pid, 0)
         if status:
-            raise SystemExit(f"{command}\nfailed:\n{complaints}")
+            raise SystemExit(f"{command}\nfailed:\n{complaints[-2000:]}")
         return time.perf_counter() - started, usage.ru_maxrss * 1024

@@ -1,8 +1,6 @@
-"""Whole checkpoints, and many small files."""
+"""Many small tensors and files."""
 
-from importlib.util import find_spec
-
-from benchmarks.harness import Job, numpy, python
+from benchmarks.harness import Job, numpy
 
 MODEL = """from safetensors.numpy import save_file
 kinds = {{"weight": ({rows}, 1024), "bias": (1024,)}}
@@ -17,24 +15,7 @@ for n in range({count}):
         h5py.File(f"{{name}}/{{n}}.h5", "w").create_dataset("x", data=draw({shape}))"""
 
 
-def models(options, stack):
-    model = MODEL.format(rows=max(1, int(2501 * options.scale)), count=400)
-    average = (
-        "a, b = load_file('a.safetensors'), load_file('b.safetensors')\n"
-        "save_file({{k: {} for k in a}}, 'out.safetensors')"
-    )
-    in_numpy = average.format("((a[k].astype('f4') + b[k]) / 2).astype(a[k].dtype)")
-    peers = {"NumPy": python(f"import ml_dtypes\nfrom safetensors.numpy import load_file, save_file\n{in_numpy}")}
-    if find_spec("torch"):
-        peers["PyTorch"] = python(
-            f"from safetensors.torch import load_file, save_file\n{average.format('(a[k] + b[k]) / 2')}"
-        )
-    yield Job(
-        "average of two bfloat16 models, 400 tensors",
-        "tensorcli eval --all '(a + b) / 2' a.safetensors b.safetensors -o out.safetensors",
-        peers,
-        dict.fromkeys(["a.safetensors", "b.safetensors"], model),
-    )
+def many(options, stack):
     yield Job(
         "info on 1,000 tensors",
         "tensorcli info m.safetensors --json > out.json",
