@@ -267,3 +267,18 @@ def test_nexus_default_signal(cli, marks):
 
 def test_from_a_pipe(cli):
     assert_same(cli.result("convert", "-", stdin=Path(write(GRID, compression=1)).read_bytes()), GRID)
+
+
+@pytest.mark.parametrize("chunks", [(1, 3, 1100), (2, 6, 1100), (1, 4, 1100), (1, 1, 1100), (9, 6, 1100), (1, 6, 550)])
+@pytest.mark.parametrize("written", [5, 3])
+def test_unfiltered_chunks_anywhere_in_the_file(cli, rng, chunks, written):
+    x = rng.random((5, 6, 1100)).astype(">f8")
+    with h5py.File("x.h5", "w", userblock_size=1024) as file:
+        pair = [file.create_dataset(name, x.shape, x.dtype, chunks=chunks, maxshape=(None, 6, 1100)) for name in "xy"]
+        for frame in rng.permutation(written):
+            for dataset in pair:
+                dataset[frame] = x[frame]
+                file.flush()
+        expected = pair[0][()].astype("f8")
+    assert_same(cli.result("convert", "x.h5:/x"), expected)
+    assert_same(cli.result("convert", "x.h5:/x[1:, ::2, 7:900:3]", "--memory", "1M"), expected[1:, ::2, 7:900:3])

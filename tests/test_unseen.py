@@ -37,7 +37,10 @@ def test_only_text_and_objects_are_passed_over_in_hdf5(cli, options, status):
     with h5py.File("f.h5", "w") as file:
         file["x"] = [1.0]
         file.create_dataset("other", **options)
-    assert statuses(cli, "f.h5") == [status] * 3
+    assert statuses(cli, "f.h5") == [status, status, 0]
+    with h5py.File("f.h5") as file, h5py.File("out.h5") as copy:  # HDF5 can hold them all
+        assert copy["other"].id.get_type() == file["other"].id.get_type()
+    assert cli.run("convert", "--all", "f.h5", "-o", "out.npz").status == status
 
 
 @pytest.mark.parametrize(("dtype", "status"), [("U2", 0), ("O", 0), ("V2", 2), ("M8[s]", 2), ("g", 2)])

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from copy import replace
+from itertools import batched
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +40,8 @@ if TYPE_CHECKING:
     from tensorcli.core.names import Names
     from tensorcli.execute.reuse import Reuse
     from tensorcli.formats.base import Writer
+
+MOST_PLANNED = 12  # results of `--all` at once
 
 
 def parse_outputs(addresses: Mapping[str, str], settings: Settings, default: str | None = None) -> dict[str, Output]:
@@ -261,11 +264,18 @@ class Results:
             except ElementError:  # it would name the wrong tensor and place
                 self._settle(Write(goals))
                 raise
-            goals = alone
-        self._settle(Write(goals))
+            # Planning looks at all that is still wanted, so it would take time in the square of their number.
+            is_piped = any(
+                isinstance(it, Source) and it.tensor.stream
+                for it in graph.walk([it.node for it in alone], graph.args_as_written)
+            )
+            for some in batched(alone, len(alone) if is_piped else MOST_PLANNED, strict=False):
+                self._settle(Write(some))
+        else:
+            self._settle(Write(goals))
 
     def _packed(self, value: Value, output: Output, pending: Any) -> Csr | None:
-        if not registry.writer_for(output.format or "npz").holds_sparse or not may_keep_zeros(value.node):
+        if (output.format and not registry.writer_for(output.format).holds_sparse) or not may_keep_zeros(value.node):
             return None
         from tensorcli.ops.csr.functions import if_sparse
 

@@ -16,6 +16,10 @@ class Device:
     # The widest array of a block. Larger ones leave the cache; with smaller ones, threads queue for the GIL.
     block_bytes = 4 << 20
 
+    def __reduce__(self) -> str | tuple[type, tuple[()]]:
+        """Another process has devices of its own, and knows its `CPU` by identity."""
+        return "CPU" if self is CPU else (type(self), ())
+
     def offers(self, function: str, types: Sequence[DType]) -> bool:
         """Whether a step gives NumPy's answer here. A pass with one that does not is left to the CPU."""
         return True

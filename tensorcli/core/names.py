@@ -19,6 +19,7 @@ class Column:
     """Labels: numbers, times, or text as objects. The masked ones are missing."""
 
     is_gathered = False  # picked in an order of the program's own, and not by a slice or a mask
+    is_surely_text = False  # as is known without reading it
     are_groups = False  # the keys of a `by=`
 
     def __init__(
@@ -49,6 +50,7 @@ class Column:
 
     def changed(self, change: Callable[[Array], Array], gathers: bool = False) -> Column:
         new = Column(lambda: change(self.stored), self.attributes, self.source)
+        new.is_surely_text = self.is_surely_text
         new.is_gathered, new.are_groups = self.is_gathered or gathers, self.are_groups
         return new
 
@@ -58,7 +60,7 @@ class Column:
 
     @property
     def is_text(self) -> bool:
-        return bool(self.values.dtype.hasobject)
+        return self.is_surely_text or bool(self.values.dtype.hasobject)
 
     @cached_property
     def dates(self) -> list[Any]:

@@ -157,11 +157,11 @@ class Write(Job[None]):
 
 
 class Keep(Job[list[Node]]):
-    """Gives nodes that read row-major copies."""
+    """Gives nodes that read row-major copies. Large ones serve every reader, unless their owner will change them."""
 
-    def __init__(self, reason: str, nodes: Iterable[Node], is_large: bool = False) -> None:
+    def __init__(self, reason: str, nodes: Iterable[Node], is_large: bool = False, is_changed: bool = False) -> None:
         super().__init__(*nodes)
-        self.reason, self.is_large = reason, is_large
+        self.reason, self.is_large, self.is_shared = reason, is_large, is_large and not is_changed
 
 
 def kept(reason: str, nodes: Sequence[Node], is_large: bool = False) -> list[Node]:

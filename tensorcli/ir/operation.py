@@ -1,6 +1,6 @@
 """What an operation fills in, and what it may ask of the planner while it does. Neither reads a value."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Protocol
 
 from tensorcli.core.budget import Budget
@@ -21,6 +21,12 @@ class Planning(Protocol):
 
     def resolve(self, node: Node) -> Node:
         """What stands for a node, after the steps so far."""
+
+    def replace(self, node: Node, by: Node) -> None: ...
+
+    @property
+    def ready(self) -> Collection[Node]:
+        """The barriers whose arguments are ready too, and which might share a pass with the one at hand."""
 
     def needs(self, node: Node) -> Needs:
         """Of a node that one pass can compute."""

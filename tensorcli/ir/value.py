@@ -32,8 +32,12 @@ class Labels:
     """Text or times along some axes. They are no tensor, but can be compared, picked from and grouped by."""
 
     def __init__(self, name: str, column: Column, names: Names) -> None:
-        self.name, self.column, self.names = name, column, names
-        self.shape, self.dtype = column.stored.shape, np.dtype(object)
+        self.name, self.column, self.names, self.dtype = name, column, names, np.dtype(object)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """This reads them, which `x.obs.leiden` need not do for `x.obs`."""
+        return tuple(self.column.stored.shape)
 
 
 def names_of(thing: Any) -> Names | None:

@@ -24,7 +24,7 @@ from tensorcli.ops.elementwise import missing
 from tensorcli.ops.elementwise.arithmetic import chosen
 from tensorcli.ops.elementwise.casts import astype
 from tensorcli.ops.elementwise.composite import both, equal, less_equal, maximum, remainder, subtract
-from tensorcli.ops.fold.node import folded_by
+from tensorcli.ops.fold import folded_by
 from tensorcli.ops.indexing import Index, indexed, picked
 from tensorcli.ops.reduce.functions import count_nonzero
 from tensorcli.ops.scan import running

@@ -21,6 +21,7 @@ from tensorcli.ir.jobs import Compute
 from tensorcli.ir.later import Eventually, Later, any_length, call
 from tensorcli.ir.operation import Operation, Planning
 from tensorcli.ir.value import Value, as_result, derived, describe, typed
+from tensorcli.kernels.fold import STEP
 from tensorcli.ops import shaping
 from tensorcli.ops.arguments import as_flag, as_integer, plain
 from tensorcli.ops.census import Census
@@ -29,8 +30,7 @@ from tensorcli.ops.elementwise import missing
 from tensorcli.ops.elementwise.arithmetic import apply, logical_not, where
 from tensorcli.ops.elementwise.casts import astype
 from tensorcli.ops.elementwise.composite import add, both, clip, divide, either, equal, less, multiply, subtract
-from tensorcli.ops.fold.kernels import STEP
-from tensorcli.ops.fold.node import folded_by
+from tensorcli.ops.fold import folded_by
 from tensorcli.ops.indexing import as_indices, in_range, picked
 from tensorcli.ops.reduce.functions import extreme, quantifier, total
 from tensorcli.ops.reduce.reducing import Reducing, accumulated, widened_for

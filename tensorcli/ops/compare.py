@@ -143,11 +143,20 @@ def _with_examples(shape: Shape, nodes: Sequence[Node], summary: Summary) -> Eve
     return Later(difference, Compute("to fetch the elements that differ most", elements))
 
 
+def _sum_of_squares(flat: Array) -> Any:
+    """Short stretches of float32 lose nothing that is shown, unless their squares are near the ends of its range."""
+    if flat.dtype == FLOAT32 and not len(flat) % 256:
+        rows = flat.reshape(-1, 256)
+        if 1e-20 < (total := np.vecdot(rows, rows).sum(dtype=FLOAT64)) < np.inf:
+            return total
+    return np.einsum("i,i", flat, flat, dtype=FLOAT64)
+
+
 def _squares(a: Array, b: Array, errors: Array) -> Array:
     """The sums of the squares of each. An infinity or a NaN that both sides have is left out."""
     parts = [np.abs(it) if it.dtype.kind == "c" else widen(np, it) for it in (a, b, errors)]
     flat = [np.ravel(it, "K") for it in parts]
-    sums = np.array([np.einsum("i,i", it, it, dtype=FLOAT64) for it in flat])
+    sums = np.array([*map(_sum_of_squares, flat)])
     if not np.isfinite(sums).all():
         counts = np.isfinite(parts[0]) | (errors.reshape(a.shape) != 0)
         sums = np.array([np.square(it.reshape(a.shape)[counts], dtype=FLOAT64).sum() for it in parts])
@@ -165,6 +174,7 @@ def _compare_blocks(shape: Shape, elements: int, dtype: DType, rtol: float, atol
             )
             return Peak(error.item(), -place.item())
 
+        a, b = widen(np, a), widen(np, b)
         errors = differences.absolute(*np.atleast_1d(a, b), dtype)
         squares = _squares(a, b, errors)
         if not (worst := peak(errors)).error:

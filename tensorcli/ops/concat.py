@@ -11,9 +11,10 @@ import numpy as np
 from tensorcli.core import dtypes
 from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import DType
+from tensorcli.core.entries import Entries
 from tensorcli.core.errors import Error, Misfit
 from tensorcli.core.regions import Region, Shape, changed_at, checked_axis, checked_shape, overlap, replaced
-from tensorcli.core.sparse import Scattered
+from tensorcli.core.sparse import Portion, Scattered, Sparse
 from tensorcli.core.tensor import Stacked, Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.ir import graph
@@ -116,7 +117,10 @@ class Join(Operation):
 
     def lower(self, plan: Planning) -> list[Node]:
         entries = [stored for arg in self.args if (stored := plan.entries([arg])) and stored.keeps_zeros]
-        return [Source(JoinedEntries(self, entries) if len(entries) == len(self.args) else Joined(plan, self))]
+        if len(entries) < len(self.args):
+            return [Source(Joined(plan, self))]
+        follow = self.axes == (0,) and len(self.shape) > 1 and not any(stored.crops for stored in entries)
+        return [Source((JoinedRows if follow else JoinedEntries)(self, entries))]
 
 
 class Joined(Computed):
@@ -138,6 +142,49 @@ class Joined(Computed):
             if own := range(edges[index + 1] - edges[index])[inside]:
                 pieces.append(self.operands[index].read(changed_at(region, axis, own)))
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis)
+
+
+class JoinedRows(Sparse):
+    """The rows of one sparse tensor after those of another, which needs no sort."""
+
+    def __init__(self, join: Join, entries: Sequence[StoredEntries]) -> None:
+        super().__init__("the result", join.shape, join.dtype, sum(stored.tensor.stored for stored in entries))
+        self._entries, self.label = entries, ""
+        self._edges = [*accumulate((prod(stored.tensor.shape[:-1]) for stored in entries), initial=0)]
+        self.lists_empty_rows = any(stored.tensor.lists_empty_rows for stored in entries)
+
+    def parts(self) -> Iterable[Tensor]:
+        return (stored.tensor for stored in self._entries)
+
+    def _met(self, rows: range) -> Iterator[tuple[StoredEntries, range, int]]:
+        """Each one that has some of the rows, which of its own they are, and where it starts."""
+        for index in range(bisect_right(self._edges, rows.start) - 1, bisect_left(self._edges, rows.stop)):
+            start, stop = self._edges[index : index + 2]
+            yield self._entries[index], range(max(rows.start, start) - start, min(rows.stop, stop) - start), start
+
+    def spans(self, rows: range, entries: int) -> Iterator[range]:
+        for stored, own, start in self._met(rows):
+            yield from (range(span.start + start, span.stop + start) for span in stored.tensor.spans(own, entries))
+
+    def portions(self, rows: range, entries: int) -> Iterator[Portion]:
+        for stored, own, start in self._met(rows):
+            for portion in stored.tensor.portions(own, entries):
+                yield portion._replace(rows=range(portion.rows.start + start, portion.rows.stop + start))
+
+    def count(self, rows: range) -> int:
+        return sum(stored.tensor.count(own) for stored, own, _ in self._met(rows))
+
+    def entries(self, rows: range, cols: range | None = None) -> Entries:
+        parts = [
+            (stored.of_rows(own, cols if len(own) == len(rows) else None), start)
+            for stored, own, start in self._met(rows)
+        ]
+        if len(parts) == 1:
+            return parts[0][0]._replace(rows=parts[0][0].rows + parts[0][1])
+        counts = np.concatenate([np.diff(it.pointers) for it, _ in parts])
+        columns, values = (np.concatenate([it[field] for it, _ in parts]) for field in (2, 3))
+        numbers = np.concatenate([it.rows + start for it, start in parts])
+        return Entries(numbers, np.cumulative_sum(counts, include_initial=True), columns, values)
 
 
 class JoinedEntries(Scattered):

@@ -22,7 +22,7 @@ from tensorcli.ops.creation import coord, full
 from tensorcli.ops.elementwise import missing
 from tensorcli.ops.elementwise.arithmetic import apply, logical_not, where
 from tensorcli.ops.elementwise.composite import absolute, both, divide, either, equal, maximum, multiply, subtract
-from tensorcli.ops.fold.node import folded_by
+from tensorcli.ops.fold import folded_by
 from tensorcli.ops.indexing import flatnonzero, picked
 from tensorcli.ops.reduce.functions import spread_weights
 from tensorcli.ops.reduce.reducers import Moments, Squares, Ufunc

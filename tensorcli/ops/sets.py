@@ -27,7 +27,7 @@ from tensorcli.ops.elementwise import missing
 from tensorcli.ops.elementwise.arithmetic import apply, logical_not, where
 from tensorcli.ops.elementwise.casts import as_asked
 from tensorcli.ops.elementwise.composite import add, both, either, equal, less, minimum, multiply, not_equal, subtract
-from tensorcli.ops.fold.node import folded_by
+from tensorcli.ops.fold import folded_by
 from tensorcli.ops.indexing import flatnonzero, picked
 from tensorcli.ops.reduce.functions import extreme, quantifier
 from tensorcli.ops.scan import running

@@ -1,7 +1,7 @@
 """Work through what is wanted, barrier by barrier, until it is all planned or the rest depends on values."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import compress
@@ -14,7 +14,7 @@ from tensorcli.core.budget import Budget
 from tensorcli.core.sparse import Scattered
 from tensorcli.core.workspace import Workspace
 from tensorcli.ir import graph
-from tensorcli.ir.computed import effort_of
+from tensorcli.ir.computed import effort_of, is_in_memory
 from tensorcli.ir.entries import Listed, StoredEntries
 from tensorcli.ir.graph import Map, Node, Reduce, Reshape, Source, View, walk
 from tensorcli.ir.jobs import UNKNOWN, Answer, Chore, Compute, Directly, Goal, Job, Keep, OnBlocks, OnEntries, Write
@@ -73,6 +73,7 @@ class Planner(Draft):
     def __init__(self, wanted: Any, budget: Budget, known: Known, order_entries: OrderEntries, assume: bool) -> None:
         super().__init__(wanted, budget, known)
         self._order_entries, self._assume = order_entries, assume
+        self.ready: Collection[Node] = ()
         self._depth = 0  # of the jobs being planned, each for the one before
 
     # Jobs, and what waits for them
@@ -159,11 +160,18 @@ class Planner(Draft):
         return node.tensor.stream or node if isinstance(node, Source) else getattr(node, "later", None)
 
     def _keep(self, job: Keep) -> list[Node]:
+        if job.is_shared and all(
+            isinstance(it := self.resolve(node), Source) and is_in_memory(it) for node in job.nodes
+        ):
+            return [*map(self.resolve, job.nodes)]
         self.outcomes[job] = []  # so that its own nodes do not count as being read again
         try:
-            return Passes(self).keep(job.nodes, job.reason, job.is_large, is_job=True)
+            copies = Passes(self).keep(job.nodes, job.reason, job.is_large, is_job=True)
         finally:
             del self.outcomes[job]
+        for node, copy in zip(job.nodes, copies, strict=True) if job.is_shared else ():
+            self.replace(self.resolve(node), copy)  # so that no other job makes a second one
+        return copies
 
     def _compute(self, job: Compute) -> Later[list[Array]]:
         """Its results take memory only once they are written."""
@@ -206,6 +214,7 @@ class Planner(Draft):
             case Operation() if not isinstance(barrier, Reduce) or survey.is_sparse_reduction(barrier):
                 for arg in barrier.args if barrier.reads_entries else ():
                     self._settle_sparsity([arg])
+                self.ready = survey.barriers
                 if (lowered := barrier.lower(self)) is None:
                     self.choose(dense=[barrier])
                     return True

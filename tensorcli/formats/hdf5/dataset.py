@@ -32,6 +32,7 @@ from tensorcli.formats.chunks import assembled, chunks_met, native
 from tensorcli.formats.hdf5 import codec
 from tensorcli.formats.hdf5.common import LIBRARY_ERRORS, translated
 from tensorcli.formats.hdf5.links import Datasets, own_file
+from tensorcli.formats.hdf5.unfiltered import ChunkBytes, lie_in_order
 from tensorcli.formats.hdf5.virtual import require_external, require_sources
 from tensorcli.formats.npy import fields_of
 
@@ -88,6 +89,9 @@ def open_dataset(datasets: Datasets, path: str, field: str, file: Readable, name
         raise NoTensor("takes its values from other files, which cannot be followed on a server; download them")
     filters, plain = filters_of(dataset), is_plain(dataset)
     has_large_chunks = dataset.chunks and prod(dataset.chunks) * stored.itemsize >= SMALL_CHUNK_BYTES
+    is_settled = not (file.is_remote or datasets.root.swmr_mode)
+    if plain and has_large_chunks and not filters and is_settled and lie_in_order(dataset):
+        return Raw(ChunkBytes(datasets, path, name, _file_of(dataset, file)), 0, checked_shape(dataset.shape), stored)
     if plain and has_large_chunks and tuple(filters) in codec.PIPELINES:
         return ByChunks(datasets, path, name, tuple(filters), file)
     is_contiguous = not (dataset.chunks or dataset.external or dataset.is_virtual)

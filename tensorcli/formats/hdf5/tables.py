@@ -32,7 +32,10 @@ def _column(item: Any, source: Hashable, categories: Any = None, field: str = ""
     elif isinstance(reference := item.attrs.get("categories"), h5py.Reference):
         ordered = categories = item.file[reference]
     if categories is None:
-        return Column(partial(values_of, item, field), {}, source)
+        column = Column(partial(values_of, item, field), {}, source)
+        stored = item["values"] if isinstance(item, h5py.Group) else item
+        column.is_surely_text = bool(h5py.check_string_dtype(stored.dtype))
+        return column
     attributes = {"categories": Column(partial(values_of, categories)), "ordered": bool(attribute(ordered, "ordered"))}
     return Column(partial(values_of, item, field), attributes, source)
 
@@ -81,7 +84,7 @@ def write(table: h5py.Group, length: int, index: Column | None, columns: Mapping
     set_encoding(labels, "string-array", "0.2.0")
     for start in range(0, length, 1 << 16):
         rows = slice(start, min(length, start + (1 << 16)))
-        labels[rows] = np.array(index.texts(rows) if index else [*map(str, range(length)[rows])], object)
+        labels[rows] = np.array(index.texts(rows) if index else [*map(str, range(length)[rows])], "T")
     for name, column in zip(names, columns.values(), strict=True):
         if categories := column.attributes.get("categories"):
             set_encoding(group := table.create_group(name), "categorical", "0.2.0")

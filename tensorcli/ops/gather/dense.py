@@ -48,6 +48,7 @@ class Gathered(Computed):
             return changed_at(lengths, axis, *grown((1,) * self._rank, places.shape, picks, backwards))
 
         share, across = places.size / node.shape[axis], prod(replaced(longest(needs[:3]), [axis], 1))
+        pattern = Pattern.SCATTERED if self._is_in_memory else pattern  # no order of the picks is better
         wasted = 1 if self._is_in_memory or pattern is Pattern.BANDED else max(1, min(self._gap, 1 / share))
         chunk_picks = needs.chunk[axis] * share if pattern is Pattern.LOCAL else 1
         if pattern is Pattern.BANDED:  # a task takes a band's worth at once

@@ -70,7 +70,7 @@ class Multiplied(Computed):
         weight = self.dtype.itemsize * max(1, min(self._count, side) / min(sizes))
         shape = tuple(run[label] for label in terms.result)
         if terms.pieces > 1:
-            shape, weight = (1, *shape), max(self.dtype.itemsize, plan.budget.tile_bytes / prod(self.shape[1:]))
+            shape, weight = (1, *shape), max(self.dtype.itemsize, plan.budget.block_bytes / prod(self.shape[1:]))
         self.needs = no_needs(self.shape, weight)._replace(run=shape, costly=True)
 
     def read(self, region: Region) -> Array:

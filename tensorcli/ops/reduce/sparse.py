@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from math import prod
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tensorcli.core.arrays import Array
-from tensorcli.core.dtypes import INT64, DType
+from tensorcli.core.dtypes import FLOAT64, INT64, DType
 from tensorcli.core.entries import Entries, segment_starts
 from tensorcli.core.regions import Axes, Shape, replaced
 from tensorcli.core.sparse import Coo
@@ -20,11 +20,9 @@ from tensorcli.ir.jobs import Job, OnEntries, Work
 from tensorcli.ir.later import Eventually
 from tensorcli.ir.operation import Planning
 from tensorcli.ir.reducer import Reducer, State
+from tensorcli.kernels.fold import fold_into, identity
 from tensorcli.kernels.order import stable_order
-from tensorcli.ops.reduce.reducers import Ufunc
-
-if TYPE_CHECKING:
-    pass
+from tensorcli.ops.reduce.reducers import Moments
 
 # What an unfinished lane takes, with the copies made while merging.
 LANE_BYTES = 256
@@ -109,16 +107,43 @@ def _reduce_entries(
             of_row = of_row * shape[axis] + along
         return entries.each_row(of_row) + entries.cols if len(shape) - 1 in axes else entries.each_row(of_row)
 
-    lanes = flat_position([axis for axis in range(len(shape)) if axis not in reduced])
-    if reducer == Ufunc("add", dtype) and len(shape) - 1 not in reduced and lane_count <= len(lanes):
-        # Sums of columns, which are common, need no sort if there are few of them.
-        counts, sums = np.bincount(lanes), np.zeros(lane_count, dtype)
-        np.add.at(sums, lanes, blocks[0].astype(dtype, copy=False))
-        used = np.flatnonzero(counts)
-        return Partial(used, counts[used], used, used, (sums[used],))
-    ones = np.broadcast_to(np.int64(1), lanes.shape)
+    if reduced == (len(shape) - 1,) and not reducer.in_order:  # each row is a lane, and its entries lie together
+        used = np.flatnonzero(counts := np.diff(entries.pointers))
+        state = reducer.merge_segments(np, reducer.repeated(np, blocks[0], 1, used), entries.pointers[used])
+        return Partial(entries.rows[used], counts[used], used, used, state)
+    kept = [axis for axis in range(len(shape)) if axis not in reduced]
+    lanes = entries.cols if kept == [len(shape) - 1] else flat_position(kept)
+    if (
+        len(shape) - 1 not in reduced
+        and lane_count <= len(lanes)
+        and (few := _in_few_lanes(reducer, dtype, lanes, blocks[0], lane_count))
+    ):
+        return few
+    ones, lanes = np.broadcast_to(np.int64(1), lanes.shape), lanes.astype(INT64, copy=False)
     index = flat_position(reduced) if reducer.in_order else ones
     return _merged(reducer, [Partial(lanes, ones, index, ones, reducer.repeated(np, blocks[0], 1, index))])
+
+
+def _in_few_lanes(reducer: Reducer, dtype: DType, lanes: Array, values: Array, lane_count: int) -> Partial | None:
+    """Sums, extremes and variances of columns, which are common, need no sort."""
+
+    def folded(name: str, own: DType, terms: Array) -> Array:
+        fold_into(name, state := np.full(lane_count, identity(name, own), own), terms, lanes, 0)
+        return state
+
+    is_fold = reducer.folds_with in ("add", "maximum", "minimum") and values.dtype.kind != "c"
+    if not is_fold and (reducer != Moments(skip_nan=False) or values.dtype.kind == "c"):
+        return None
+    used = np.flatnonzero(counts := folded("add", INT64, np.broadcast_to(np.int8(1), lanes.shape)))
+    if is_fold:
+        state: State = (folded(str(reducer.folds_with), dtype, values),)
+    else:
+        means = folded("add", FLOAT64, values) / counts
+        deviations = np.subtract(values, mine := means.take(lanes, mode="wrap"), out=mine)
+        errors = np.nan_to_num(folded("add", FLOAT64, deviations), nan=0, posinf=0, neginf=0) / counts  # of the means
+        squares = folded("add", FLOAT64, np.square(deviations, out=deviations)) - errors * errors * counts
+        state = counts.astype(FLOAT64), means + errors, np.maximum(squares, 0)
+    return Partial(used, counts[used], used, used, tuple(part[used] for part in state))
 
 
 def _merged(reducer: Reducer, pieces: Sequence[Partial]) -> Partial:

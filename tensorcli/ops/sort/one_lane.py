@@ -218,7 +218,7 @@ def _in_memory(lane: Node, firsts: list[Any], results: Callable[[Node], list[Nod
 
         return Chore("to sort it where it is", "", Directly(work, [store], usual=(nodes, [])))
 
-    return Later(sorting, Keep("to hold the lane in memory", [lane], is_large=True))
+    return Later(sorting, Keep("to hold the lane in memory", [lane], is_large=True, is_changed=True))
 
 
 # Ties

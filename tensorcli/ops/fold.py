@@ -5,7 +5,7 @@ the slices are gathered in the order of their codes, so that any range of groups
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from math import prod
 from typing import Any
@@ -25,12 +25,12 @@ from tensorcli.ir.computed import Computed, assembled
 from tensorcli.ir.entries import StoredEntries
 from tensorcli.ir.graph import Call, Node, Source
 from tensorcli.ir.jobs import Blocks, Compute, Job, OnBlocks, OnEntries, Traversal, Work, kept, unchanged
-from tensorcli.ir.later import Eventually, Later
+from tensorcli.ir.later import Eventually, Later, awaited
 from tensorcli.ir.needs import longest
 from tensorcli.ir.operation import Operation, Planning
 from tensorcli.ir.sparsity import may_be_sparse
 from tensorcli.ir.temporary import Temporary
-from tensorcli.ops.fold.kernels import along, canonical, fold_into, identity, partly_folded
+from tensorcli.kernels.fold import along, canonical, fold_into, identity, partly_folded
 
 # More sums of a sparse tensor than this are written as CSR.
 MOST_DENSE = 1 << 27
@@ -54,7 +54,7 @@ class Fold(Operation):
         self.holds_entries = name == "add" and self.size > MOST_DENSE and may_be_sparse(node)
 
     def lower(self, plan: Planning) -> Eventually[list[Node]]:
-        (node, codes), budget, axis = self.args, plan.budget, self.axis
+        (node, codes), budget = self.args, plan.budget
         room = max(budget.lane_bytes, budget.memory // 8)
         if (stored := plan.entries([node])) and stored.keeps_zeros and budget.allows(32 * codes.size):
             fetching = Compute("to fetch the keys", [codes], "which groups there are")
@@ -62,13 +62,30 @@ class Fold(Operation):
                 return Later(FoldEntries, self, fetching)
             if self.name in ("add", "logical_or") and not self.start:
                 return Later(lambda stored, found: [Source(Regrouped(self, stored, found[0]))], stored, fetching)
-        needs = plan.needs(node)
-        state_bytes = prod(changed_at(longest(needs[:3]), axis, self.shape[axis])) * self.dtype.itemsize
-        if state_bytes > room:
+        if (state_bytes := self._state_bytes(plan)) > room:
             return [self._in_order(plan)]
+        folds = [self]
+        for other in plan.ready:
+            if isinstance(other, Fold) and other is not self and self._goes_with(other, plan):
+                together = sum(it.size * it.dtype.itemsize for it in (*folds, other))
+                if max(together, state_bytes + other._state_bytes(plan)) <= room:
+                    folds, state_bytes = [*folds, other], state_bytes + other._state_bytes(plan)
         if self.size * self.dtype.itemsize > room:
             plan.evaluator(node), plan.evaluator(codes)  # in a pipe's order, every state would stay open
-        return FoldBlocks(self, state_bytes)
+        own, *others = awaited(FoldBlocks(folds, state_bytes), parts := [it.parts[0] for it in folds])
+        for part, found in zip(parts[1:], others, strict=True):
+            plan.replace(part, found)
+        return [own]
+
+    def _state_bytes(self, plan: Planning) -> int:
+        lengths = changed_at(longest(plan.needs(self.args[0])[:3]), self.axis, self.shape[self.axis])
+        return prod(lengths) * self.dtype.itemsize
+
+    def _goes_with(self, other: Fold, plan: Planning) -> bool:
+        """Whether one pass serves both, as it does for a sum and the count of the cells that are there."""
+        is_alike = (other.args[1], other.axis, other.shape) == (self.args[1], self.axis, self.shape)
+        is_plain = is_alike and not any(may_be_sparse(it.args[0]) for it in (self, other))
+        return is_plain and not any(plan.needs(it.args[0]).costly for it in (self, other))
 
     def _in_order(self, plan: Planning) -> Node:
         from tensorcli.ops.gather.node import gathered
@@ -82,48 +99,52 @@ class Fold(Operation):
         return assembled(Segments, [rows, rising], self.shape, self.dtype, self.name, self.axis, self.first)
 
 
+type States = dict[tuple[int, Region], tuple[Array, int]]  # by fold and part of the result, with their slices' count
+
+
 class FoldBlocks(Job[list[Node]]):
     reason = "to fold the elements into their groups"
 
-    def __init__(self, fold: Fold, state_bytes: int) -> None:
-        (node, codes), rank = fold.args, len(fold.shape)
-        super().__init__(
-            node, graph.broadcast(graph.transpose(codes, [0, *[None] * (rank - 1 - fold.axis)]), node.shape)
-        )
-        self._fold, self._state_bytes = fold, state_bytes
+    def __init__(self, folds: Sequence[Fold], state_bytes: int) -> None:
+        """They have the same codes, axis and shape."""
+        (node, codes), rank = folds[0].args, len(folds[0].shape)
+        spread = graph.broadcast(graph.transpose(codes, [0, *[None] * (rank - 1 - folds[0].axis)]), node.shape)
+        super().__init__(*(fold.args[0] for fold in folds), spread)
+        self._folds, self._state_bytes = folds, state_bytes
 
     def on_blocks(self, plan: Planning) -> Work:
-        fold = self._fold
-        store, traversal = plan.temporary(fold.shape, fold.dtype), Traversal(False, 0, (fold.axis,), self._state_bytes)
-        visit = partial(_fold_blocks, fold.name, fold.axis, fold.shape[fold.axis], fold.start)
-        on_device = (
-            unchanged
-            if plan.budget.device is CPU
-            else partial(partly_folded, fold.name, fold.axis, fold.shape[fold.axis], fold.dtype)
+        axis, starts = self._folds[0].axis, [(fold.name, fold.start) for fold in self._folds]
+        groups, stores = self._folds[0].shape[axis], [plan.temporary(it.shape, it.dtype) for it in self._folds]
+        return OnBlocks(
+            partial(_fold_blocks, starts, axis, groups),
+            partial(self._merge, stores),
+            unchanged if plan.budget.device is CPU else partial(partly_folded, starts, axis, groups),
+            Traversal(False, 0, (axis,), self._state_bytes),
+            outcome=[*map(Source, stores)],
         )
-        return OnBlocks(visit, partial(self._merge, store), on_device, traversal, outcome=[Source(store)])
 
-    def _merge(self, store: Temporary, tasks: Iterator[dict[Region, tuple[Array, int]]], workspace: Workspace) -> None:
-        fold, states = self._fold, dict[Region, tuple[Array, int]]()
-        for place, (state, count) in (item for task in tasks for item in task.items()):
-            if place in states:
-                earlier, earlier_count = states.pop(place)
+    def _merge(self, stores: Sequence[Temporary], tasks: Iterator[States], workspace: Workspace) -> None:
+        states: States = {}
+        for (which, place), (state, count) in (item for task in tasks for item in task.items()):
+            fold = self._folds[which]
+            if (which, place) in states:
+                earlier, earlier_count = states.pop((which, place))
                 state, count = getattr(np, fold.name)(earlier, state, out=earlier), earlier_count + count
             state = np.require(state, requirements="W")  # one that came over a network may not be
             if count < self.nodes[0].shape[fold.axis]:
-                states[place] = state, count
+                states[which, place] = state, count
             else:
-                store.write(place, canonical(state))
+                stores[which].write(place, canonical(state))
 
 
-def _fold_blocks(name: str, axis: int, groups: int, start: Array, blocks: Blocks) -> dict[Region, tuple[Array, int]]:
-    """The states of each part of the result, and how many slices went into them."""
-    states: dict[Region, tuple[Array, int]] = {}
-    for region, (block, codes) in blocks:
+def _fold_blocks(starts: Sequence[tuple[str, Array]], axis: int, groups: int, blocks: Blocks) -> States:
+    states: States = {}
+    for region, (*values, codes) in blocks:
         place = changed_at(region, axis, range(groups))
-        state, count = states.get(place) or (np.full(shape_of(place), start, start.dtype), 0)
-        fold_into(name, state, block, along(codes, axis), axis)
-        states[place] = state, count + len(region[axis])
+        for which, ((name, start), block) in enumerate(zip(starts, values, strict=True)):
+            state, count = states.get((which, place)) or (np.full(shape_of(place), start, start.dtype), 0)
+            fold_into(name, state, block, along(codes, axis), axis)
+            states[which, place] = state, count + len(region[axis])
     return states
 
 

@@ -1,5 +1,6 @@
 """Fold the slices of a block into the states of their groups, one after another."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -45,27 +46,29 @@ def along(codes: Array, axis: int) -> Array:
 
 
 def partly_folded(
-    name: str, axis: int, groups: int, dtype: DType, xp: Namespace, region: Region, block: Array, codes: Array
-) -> tuple[Array, Array]:
-    """A GPU's share: far fewer slices, and their codes. Atomic updates would round differently from run to run.
+    starts: Sequence[tuple[str, Array]], axis: int, groups: int, xp: Namespace, region: Region, *arrays: Array
+) -> list[Array]:
+    """A GPU's share: far fewer slices of each block, and then their codes. `starts` has each one's ufunc and state.
 
-    So the slices are sorted, each group is padded to whole pieces of one length, and each piece is reduced.
+    Atomic updates would round differently from run to run. So the slices are sorted, each group is padded to whole
+    pieces of one length, and each piece is reduced.
     """
-    codes, length = along(codes, axis), block.shape[axis]
+    blocks, codes, length = arrays[:-1], along(arrays[-1], axis), len(region[axis])
     if xp is np or (piece := min(LONGEST_PIECE, length // groups // 2)) < 2:
-        return block, codes
+        return [*blocks, codes]
     order = stable_order(xp, codes.astype(np.int64)[None])[0]
     rising = codes[order].astype(np.int64)
-    starts = xp.searchsorted(rising, xp.arange(groups + 1))
-    ends = xp.cumsum((starts[1:] - starts[:-1] + piece - 1) // piece)
-    firsts = xp.concatenate([xp.zeros(1, np.int64), ends]) * piece
-    count, slices = int(ends[-1]), xp.moveaxis(block, axis, 0)
-    padded = xp.full((count * piece, *slices.shape[1:]), identity(name, block.dtype), block.dtype)
-    padded[(firsts - starts)[rising] + xp.arange(length)] = slices[order]
-    folded = getattr(xp, name).reduce(padded.reshape(count, piece, -1), axis=1, dtype=dtype)
-    return xp.moveaxis(folded.reshape(count, *slices.shape[1:]), 0, axis), xp.searchsorted(
-        ends, xp.arange(count), "right"
-    )
+    edges = xp.searchsorted(rising, xp.arange(groups + 1))
+    ends = xp.cumsum((edges[1:] - edges[:-1] + piece - 1) // piece)
+    places = (xp.concatenate([xp.zeros(1, np.int64), ends]) * piece - edges)[rising] + xp.arange(length)
+    count, results = int(ends[-1]), list[Array]()
+    for (name, start), block in zip(starts, blocks, strict=True):
+        slices = xp.moveaxis(block, axis, 0)
+        padded = xp.full((count * piece, *slices.shape[1:]), identity(name, block.dtype), block.dtype)
+        padded[places] = slices[order]
+        folded = getattr(xp, name).reduce(padded.reshape(count, piece, -1), axis=1, dtype=start.dtype)
+        results.append(xp.moveaxis(folded.reshape(count, *slices.shape[1:]), 0, axis))
+    return [*results, xp.searchsorted(ends, xp.arange(count), "right")]
 
 
 def fold_into(name: str, state: Array, block: Array, codes: Array, axis: int) -> None:

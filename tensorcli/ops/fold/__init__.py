@@ -1,1 +1,0 @@
-"""Folds of slices into groups."""
