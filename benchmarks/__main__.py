@@ -7,13 +7,16 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import algebra, fields, gpu, many, report, stores, suites, wide
+from benchmarks import algebra, cluster, fields, gpu, many, report, stores, suites, wide
 from benchmarks.harness import Bench
 
 SUITES = suites.SUITES | {
     "algebra": algebra.algebra,
+    "dask": cluster.dask,
     "gpu": gpu.gpu,
     "fields": fields.fields,
+    "library": fields.library,
+    "pipes": fields.pipes,
     "many": many.many,
     "stores": stores.stores,
     "wide": wide.large,

@@ -23,6 +23,10 @@ HERE = Path(__file__).parent
 OURS, FLOOR, ON_CPU = "tensorcli", "floor", "CPU"
 # A contender is not run again once it has taken this long in all.
 PATIENCE_SECONDS = 20
+# The fastest way for a script to get `x` from a `.npy` on its standard input.
+FROM_PIPE = """f = open(0, 'rb'); np.lib.format.read_magic(f)
+shape, _, dtype = np.lib.format.read_array_header_1_0(f)
+x = np.empty(shape, dtype); f.readinto(x.reshape(-1).view('u1'))"""
 
 
 def python(source):

@@ -2,9 +2,6 @@
 
 import re
 import shutil
-import subprocess
-import sys
-import tempfile
 from copy import replace
 from functools import partial
 
@@ -410,24 +407,6 @@ def process(options, stack):
         yield add(f"two threads: {name}", f"{command} --threads 2", {"one thread": f"{command} --threads 1"})
 
 
-def dask(options, stack):
-    start = """import sys
-from distributed import LocalCluster
-with LocalCluster(2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
-    print(cluster.scheduler_address, flush=True)
-    sys.stdin.read()
-"""
-    folder = stack.enter_context(tempfile.TemporaryDirectory())
-    cluster = subprocess.Popen([sys.executable, "-c", start], stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=folder)
-    address = stack.enter_context(cluster).stdout.readline().decode().strip()
-    for name, scale, command in [
-        ("sort of rows with indices, 4 GiB", 4, "tensorcli sort x.npy -o out.npy --indices out2.npy"),
-        ("flat sort with indices, 1 GiB", 1, "tensorcli sort x.npy --flat -o out.npy --indices out2.npy"),
-    ]:
-        threads = {"two threads": f"{command} --threads 2"}
-        yield job(scale * options.scale, f"two workers: {name}", f"{command} --scheduler {address}", threads)
-
-
 SUITES = {
-    suite.__name__: suite for suite in (core, odd, cold, sizes, recipes, csr, readers, everyday, bounded, process, dask)
+    suite.__name__: suite for suite in (core, odd, cold, sizes, recipes, csr, readers, everyday, bounded, process)
 }

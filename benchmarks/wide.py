@@ -4,7 +4,7 @@ import random
 from math import prod
 from typing import NamedTuple
 
-from benchmarks.harness import Job, numpy
+from benchmarks.harness import FROM_PIPE, Job, numpy
 
 ITEM_BYTES = {"bool": 1, "uint8": 1, "uint16": 2, "int64": 8, "float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
 STORAGES = ["npy", "npy", "Fortran", "HDF5", "gzip along", "gzip across", "pipe"]
@@ -172,10 +172,7 @@ def _input(case):
         storage = f", chunks={_chunks(case)}, compression=1, shuffle=True" * (case.storage != "HDF5")
         return "x.h5", f"save_hdf5({values}{storage})", "import h5py; x = h5py.File('x.h5')['data'][()]"
     order = "F" if case.storage == "Fortran" else "C"
-    from_pipe = """f = open(0, 'rb'); np.lib.format.read_magic(f)
-shape, _, dtype = np.lib.format.read_array_header_1_0(f)
-x = np.empty(shape, dtype); f.readinto(x.reshape(-1).view('u1'))"""
-    read = from_pipe if case.storage == "pipe" else "x = load('x.npy')"
+    read = FROM_PIPE if case.storage == "pipe" else "x = load('x.npy')"
     return "x.npy", f"np.save(name, np.asarray({values}, order={order!r}))", read
 
 

@@ -2,9 +2,13 @@
 
 import random
 import re
+import shlex
+from copy import replace
 from importlib import import_module
+from itertools import pairwise, takewhile
+from pathlib import Path
 
-from benchmarks.harness import Job
+from benchmarks.harness import FROM_PIPE, Job, python
 
 FIELDS = ("models", "embeddings", "cells", "imaging", "climate")
 
@@ -21,3 +25,34 @@ def fields(options, stack):
 
 def _matcher(file):
     return lambda word: re.fullmatch(re.escape(word).replace(r"\*", ".*"), file) and "." in word
+
+
+def library(options, stack):
+    """Those that are one program with one result, as a script on `import tensorcli`."""
+    for job in fields(options, stack):
+        _, command, program, *words = shlex.split(job.command)
+        if command == "eval" and words.count("-o") == 1 and "--all" not in program and "*" not in words[0]:
+            flags = dict(pairwise(words))
+            inputs = {_input_name(word): word.rpartition("=")[2] for word in takewhile(lambda it: it[0] != "-", words)}
+            call = f"tc.evaluate({program!r}, **{inputs}), {flags['-o']!r}, dtype={flags.get('--dtype')!r}"
+            yield replace(job, command=python(f"import tensorcli as tc; tc.save({call})"))
+
+
+def _input_name(word):
+    return word.partition("=")[0] if "=" in word else Path(word).stem
+
+
+def pipes(options, stack):
+    """Those on a large `.npy`, which every contender now gets from a pipe."""
+    for job in fields(options, stack):
+        for file in {"x.npy", "tokens.npy"} & {*job.inputs}:
+            peers = {
+                label: f"cat {file} | " + python(_piped(shlex.split(line)[-1], file))
+                for label, line in job.peers.items()
+                if label in ("NumPy", "SciPy", "FAISS")
+            }
+            yield replace(job, command=f"cat {file} | {job.command.replace(f' {file}', ' x=-')}", peers=peers)
+
+
+def _piped(script, file):
+    return f"import numpy as np\n{FROM_PIPE}\n" + script.replace(f"load('{file}')", "x")

@@ -15,7 +15,7 @@ a.X.data *= np.repeat(1e4 / np.asarray(a.X.sum(1)).ravel(), np.diff(a.X.indptr))
 np.log1p(a.X.data, out=a.X.data)
 a.write_h5ad('out.h5ad')"""
 DISPERSION = """mean, square = (np.bincount(a.X.indices, it) / a.n_obs for it in (a.X.data, a.X.data**2))
-np.save('out.npy', np.sort((square - mean**2) / mean)[::-1][:200])"""
+np.save('out.npy', -np.sort((mean**2 - square) / mean)[:200])"""
 BY_CLUSTER = """codes = a.obs.leiden.cat.codes.values
 members = sparse.csr_matrix((np.ones(len(codes), 'f4'), (codes, np.arange(len(codes)))))
 np.save('out.npy', (members @ {}).toarray() / np.bincount(codes)[:, None])"""
