@@ -3,10 +3,13 @@
 import os
 from pathlib import Path
 
+import anndata
 import h5py
 import ml_dtypes
 import numpy as np
+import xarray
 from safetensors.numpy import save_file
+from scipy import sparse
 
 os.chdir(Path(__file__).parent)
 rng = np.random.default_rng(0)
@@ -52,3 +55,22 @@ weights["head.weight"][3, 7] = np.nan
 save_file(weights, "diverged.safetensors")
 
 Path("table.csv").write_text(",height,weight\na,1.62,58\nb,1.80,NA\nc,1.75,71\nd,1.68,64\n")
+
+adapter = {"head.A": (2, 16), "head.B": (10, 2)}
+save_file({name: rng.normal(0, 0.1, shape).astype("float32") for name, shape in adapter.items()}, "lora.safetensors")
+
+# Three kinds of cell, each with ten genes of its own.
+kinds = rng.integers(0, 3, 120)
+rates = 0.2 + 3 * (np.arange(60) // 10 == kinds[:, None])
+cells = anndata.AnnData(sparse.csr_matrix(rng.poisson(rates).astype("float32")))
+cells.obs_names, cells.var_names = [f"cell{n}" for n in range(120)], [f"gene{n}" for n in range(60)]
+cells.obs["leiden"], cells.obs["mito"] = np.array(["B", "NK", "T"])[kinds], rng.beta(2, 20, 120)
+cells.write_h5ad("cells.h5ad", compression="gzip")
+
+# Three years of monthly sea temperatures, with seasons, a trend and an island.
+months, lat, lon = np.arange(36)[:, None, None], np.arange(-75.0, 90, 30), np.arange(0.0, 360, 45)
+seasons = np.sin(np.radians(lat))[:, None] * -5 * np.cos(months * np.pi / 6)
+sst = 28 * np.cos(np.radians(lat))[:, None] + seasons + 0.01 * months + rng.normal(0, 0.3, (36, 6, 8))
+sst[:, 4, 2] = np.nan
+axes = {"time": xarray.date_range("2001-01", periods=36, freq="MS"), "lat": lat, "lon": lon}
+xarray.DataArray(sst.astype("float32"), axes, name="sst", attrs={"units": "degC"}).to_netcdf("sst.nc")

@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-from support import COMMAND, assert_same, load, random_limits
+from support import COMMAND, assert_same, load, pick, random_limits
 from test_missing import save
 
 
@@ -258,3 +258,27 @@ def test_tensors_of_one_shape_share_a_pass_and_keep_their_own_errors(cli, rng):
     tensors["layers.5.q.weight"][2, 3] = 60000
     save_file(tensors, "a.safetensors")
     assert "cannot hold 120000.0 at [2, 3] of b.safetensors:layers.5.q.weight" in cli.fails(*line, "-f", *limits)
+
+
+@pytest.mark.seeds(20)
+def test_small_tensors_run_side_by_side(cli, rng):
+    tensors = {f"t{n}": rng.standard_normal(rng.integers(1, 40, 2)).astype("f4") for n in range(9)}
+    save_file(tensors, "a.safetensors")
+    program, limits = "(x @ x.T) * (sum(x) > median(x))", ["--memory", pick(rng, ["256K", "1G"])]
+    for threads in (1, 3):
+        cli("eval", "--all", program, "a.safetensors", "-o", f"{threads}.safetensors", *limits, "--threads", threads)
+    assert_holds("3.safetensors", found := load_file("1.safetensors"))
+    for name, x in tensors.items():
+        np.testing.assert_allclose(found[name], (x @ x.T) * (x.sum(dtype="f8") > np.median(x)), atol=1e-4)
+    save_file({name: x + np.float32(int(name[1])) for name, x in tensors.items()}, "b.safetensors")
+    report = cli.json("diff", "a.safetensors", "b.safetensors", *limits, status=1)
+    assert [(it["name"], it["count"]) for it in report["tensors"]] == [
+        (name, x.size * (name != "t0")) for name, x in tensors.items()
+    ]
+
+
+def test_a_failure_among_small_tensors_names_its_own(cli):
+    save_file({f"t{n}": np.full(n + 1, n - 3) for n in range(6)}, "a.safetensors")
+    outcome = cli.run("eval", "--all", "cumsum(6 // x)", "a.safetensors", "-o", "out.safetensors", "--threads", 3)
+    assert outcome.status == 2 and "zero" in outcome.err and "t3" in outcome.err
+    assert os.listdir() == ["a.safetensors"]

@@ -117,7 +117,7 @@ def test_huge_sparse_matrices_are_compared_by_their_entries(cli):
 def test_each_input_is_read_once(cli, elements_read):
     np.save("a.npy", np.ones((100, 100))), np.save("b.npy", np.eye(100))
     assert cli.run("diff", "a.npy", "b.npy", "--memory", "64K").status == 1
-    assert elements_read == {"a.npy": 10_001, "b.npy": 10_001}  # and the element that is reported
+    assert elements_read == {"a.npy": 10_000, "b.npy": 10_000}
 
 
 def test_quiet_gives_only_the_status(cli):

@@ -50,8 +50,9 @@ def test_the_reference_is_the_help(cli, monkeypatch):
     """UPDATE_DOCS=1 rewrites the page."""
     monkeypatch.setenv("COLUMNS", "120")
     helps = {name: cli(name, "--help").out.decode() for name in COMMANDS}
-    own = {name: re.split(r"\n(?=Writing:|Reading:)", text)[0] for name, text in helps.items()}
-    sections = {"Shared options": helps["sort"].removeprefix(own["sort"] + "\n"), **own}
+    shared = r"\n(?:Common|Writing|Reading|Running):\n(?:.+\n)+"
+    own = {name: re.sub(shared, "", text) for name, text in helps.items()}
+    sections = {"Shared options": "".join(re.findall(shared, helps["sort"])).lstrip(), **own}
     path = ROOT / "docs/commands.md"
     page = path.read_text().partition("\n## ")[0]
     page += "".join(f"\n## {title}\n\n```text\n{text}```\n" for title, text in sections.items())

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from programs import KINDS, by_numpy, inputs
 from scipy import sparse, stats
-from support import load, pick, random_limits, store
+from support import assert_same, load, pick, random_limits, store
 from test_missing import save
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -349,3 +349,26 @@ def test_a_long_rolling_mean(cli, rng):
     np.testing.assert_allclose(
         run(cli, "sliding_window_view(x, 20000).mean(-1)", "--memory", "16M", x=x)[::20000], expected
     )
+
+
+@pytest.mark.seeds(30)
+def test_the_triangle_of_a_product(cli, rng):
+    np.save("x.npy", x := rng.integers(-9, 9, (rng.integers(1, 16), 3)))
+    name, k, step = pick(rng, ["triu", "tril"]), rng.integers(-8, 8), pick(rng, [1, 3, -2])
+    actual = cli.result("eval", f"{name}(x @ x.T, {k})[::{step}, ::{step}]", "x.npy", *random_limits(rng))
+    assert_same(actual, getattr(np, name)(x @ x.T, k)[::step, ::step])
+
+
+@pytest.mark.seeds(60)
+def test_weights_that_are_even_along_some_axes(cli, rng):
+    shape = tuple(rng.integers(2, 6, 3).tolist())
+    x, weights = (
+        np.ma.array(rng.integers(1, 9, own).astype(pick(rng, ["f4", "f8", "i2"])), mask=rng.random(own) < share)
+        for own, share in [(shape, pick(rng, [0, 0.6])), ([pick(rng, [1, it]) for it in shape], pick(rng, [0, 0.3]))]
+    )
+    axes = pick(rng, [(0,), (1, 2), (0, 2), (0, 1, 2)])
+    given = {"x": tc.asarray(x), "w": tc.asarray(weights)}
+    found = tc.evaluate(f"average(x, {axes}, w)", **given).compute(memory=pick(rng, [256, "1G"]))
+    terms = x.astype("f8") * weights
+    expected = terms.sum(axes) / np.ma.array(np.broadcast_to(weights.data, shape), mask=terms.mask).sum(axes)
+    np.testing.assert_allclose(found, np.ma.filled(np.ma.array(expected), np.nan), rtol=1e-6)

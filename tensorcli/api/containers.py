@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from copy import replace
 from typing import Literal, NamedTuple
 
 from tensorcli.api import copying
@@ -145,8 +144,6 @@ class Container:
 
     def _add(self, member: Member, result: Value | None, role: str, target: Output, collection: Collection) -> None:
         session, value = self._session, result or member.value
-        faults = (it._replace(context=it.context and f" of {member.address}{it.context}") for it in value.faults)
-        value = replace(value, faults=tuple(faults), names=value.names)
         output = session.outputs[f"{role} {member.name}"] = target.with_format(str(target.format))
         session.results.add_output(output, collection)
         keeps_dtype = (

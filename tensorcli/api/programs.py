@@ -32,7 +32,7 @@ class EachTensor:
     def interpreted(self, member: Member) -> Interpreter:
         assert self._program
         values = [member.value, *(companion.of(member) for companion in self._companions)]
-        return self._session.interpreter(self._program, self._names, values)
+        return self._session.interpreter(self._program, self._names, values, member.address)
 
     def subject(self, member: Member) -> Value:
         return self._session.settle(self.interpreted(member).result) if self._program else member.value

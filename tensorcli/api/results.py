@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from copy import replace
 from itertools import batched
 from math import prod
@@ -252,27 +253,32 @@ class Results:
         return self._written, tallies
 
     def _write(self, goals: list[Goal]) -> None:
-        if self._reuse and not self._settings.everything:
-            self._computation.write(goals, self._reuse)
-            return
         if self._settings.everything and not self._workspace.budget.shared:
-            from tensorcli.ir.alike import together
-
-            merged, alone = together(goals)
-            try:
-                self._settle(Write(merged), alone)
-            except ElementError:  # it would name the wrong tensor and place
-                self._settle(Write(goals))
-                raise
-            # Planning looks at all that is still wanted, so it would take time in the square of their number.
-            is_piped = any(
-                isinstance(it, Source) and it.tensor.stream
-                for it in graph.walk([it.node for it in alone], graph.args_as_written)
-            )
-            for some in batched(alone, len(alone) if is_piped else MOST_PLANNED, strict=False):
-                self._settle(Write(some))
+            self._write_many(goals)
+        elif self._reuse:
+            self._computation.write(goals, self._reuse)
         else:
             self._settle(Write(goals))
+
+    def _write_many(self, goals: list[Goal]) -> None:
+        from tensorcli.ir.alike import together
+
+        merged, alone = together(goals)
+        try:
+            self._settle(Write(merged), alone)
+        except ElementError:  # it would name the wrong tensor and place
+            self._settle(Write(goals))
+            raise
+        left = {Write([goal]): goal for goal in alone}
+        with closing(self._computation.side_by_side([*left])) as done:
+            for job, outcome in done:
+                if isinstance(outcome, Error):
+                    raise outcome
+                del left[job]
+        # Planning looks at all that is still wanted, so it would take time in the square of their number.
+        is_piped = self._computation.reads_a_pipe([*left])
+        for some in batched(left.values(), len(left) if is_piped else MOST_PLANNED, strict=False):
+            self._settle(Write(some))
 
     def _packed(self, value: Value, output: Output, pending: Any) -> Csr | None:
         if (output.format and not registry.writer_for(output.format).holds_sparse) or not may_keep_zeros(value.node):

@@ -76,7 +76,7 @@ class Session:
         self.command, self.settings, self._engine, self.onlooker = request.command, settings, engine, onlooker
         self.workspace, self.budget = engine.workspace, engine.budget
         self._computation = Computation(self.workspace, _ordered_entries, settings.explain)
-        self.settle = self._computation.settle
+        self.settle, self.side_by_side = self._computation.settle, self._computation.side_by_side
         self.inputs = Inputs(self.workspace, settings.reading)
         self._cleanup = ExitStack()
         self._many: list[ManyInputs] = []
@@ -235,10 +235,13 @@ class Session:
             for name, (first, *others) in sharing.items()
         }
 
-    def interpreter(self, program: Program, names: Mapping[str, int | Error], inputs: Sequence[Any]) -> Interpreter:
+    def interpreter(
+        self, program: Program, names: Mapping[str, int | Error], inputs: Sequence[Any], subject: str = ""
+    ) -> Interpreter:
         from tensorcli.expr.interpreter import Interpreter
 
-        found = Interpreter(program, {name: it if isinstance(it, Error) else inputs[it] for name, it in names.items()})
+        given = {name: it if isinstance(it, Error) else inputs[it] for name, it in names.items()}
+        found = Interpreter(program, given, subject)
         if found.seeds:
             self.facts.setdefault("seeds", []).extend(found.seeds)
         return found

@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
@@ -11,7 +11,7 @@ import click
 
 from tensorcli.api.settings import MAIN, Request, Settings
 from tensorcli.cli import instructions
-from tensorcli.cli.options import CONTAINERS, PRINT, READING, RUNNING, WRITING, OutputOption
+from tensorcli.cli.options import COMMON, CONTAINERS, PRINT, READING, RUNNING, WRITING, OutputOption
 from tensorcli.core.errors import UsageError
 
 # Put before an argument that starts with a dash, so that click does not take it for an option. No argument holds one.
@@ -25,13 +25,11 @@ class Command(click.Command):
         """One that `skims` usually reads little of its inputs."""
         shared = [param for param in own if param in CONTAINERS]
         own = tuple(param for param in own if param not in shared)
-        self._sections = {
-            "Options": own,
-            "Whole containers": shared,
-            "Writing": WRITING * writes,
-            "Reading": READING,
-            "Running": RUNNING,
-        }
+        others: dict[str, Sequence[click.Parameter]] = {"Whole containers": shared, "Writing": WRITING * writes}
+        others |= {"Reading": READING, "Running": RUNNING}
+        common = [param for section in others.values() for param in section if param.name in COMMON]
+        self._sections = {"Options": [*own], "Common": common}
+        self._sections |= {title: [it for it in section if it not in common] for title, section in others.items()}
         super().__init__(name, params=[p for section in self._sections.values() for p in section], help=help)
         self._own, self._skims = own, skims
 

@@ -78,6 +78,8 @@ def repeated(name: str, help: str, metavar: str = "GLOB") -> click.Option:
     return click.Option([name], multiple=True, metavar=metavar, nargs=len(metavar.split()), help=help)
 
 
+# `--help` shows these before the rest of their sections.
+COMMON = {"to", "dtype", "force", "each", "quiet", "as_json", "memory"}
 PRINT = click.Option(["--print", "printed"], metavar="A,B", help="Print variables as a table, in the form of --to.")
 CHOOSING = [
     repeated("--only", "Take only the tensors whose names match."),

@@ -2,9 +2,13 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import count
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+
+from tensorcli.core.loops import looking_ahead
 
 
 @contextmanager
@@ -27,6 +31,19 @@ class Pass[Result](NamedTuple):
     task_count: int
     task_bytes: int  # the most memory that one task takes
     holds_gil: bool = False  # threads would not help; the kernel, tasks and results can be pickled
+
+
+def allowing_loops[Result](work: Pass[Result], threads: int) -> Pass[Result]:
+    """Each task is told how many like it are ahead of its thread."""
+    if work.holds_gil:
+        return work
+    ahead = count(work.task_count / threads, -1 / threads)
+    return work._replace(kernel=partial(_with_loops, work.kernel), tasks=zip(work.tasks, ahead, strict=False))
+
+
+def _with_loops[Result](kernel: Callable[[Any], Result], task_and_outlook: tuple[Any, float]) -> Result:
+    with looking_ahead(max(1, task_and_outlook[1])):
+        return kernel(task_and_outlook[0])
 
 
 class Run(Protocol):

@@ -11,9 +11,10 @@ from typing import Any
 
 import distributed
 
+from tensorcli.core.budget import Budget
 from tensorcli.core.errors import Error
 from tensorcli.core.files import OnlyHere
-from tensorcli.core.passes import Pass, Run
+from tensorcli.core.passes import Pass, Run, allowing_loops
 from tensorcli.execute.shipping import Parcel, Whereabouts
 
 CONNECT_SECONDS = 5
@@ -39,8 +40,9 @@ class ClusterRunner:
         return max(1, sum(self._client.nthreads().values()))
 
     def run[Result](self, work: Pass[Result]) -> Generator[Result]:
+        sent = allowing_loops(work, self.threads) if Budget(self._memory).has_room_for_loops else work
         try:
-            parcel = Parcel.of(work.kernel)
+            parcel = Parcel.of(sent.kernel)
         except OnlyHere:
             yield from self._local(work)
             return
@@ -49,7 +51,7 @@ class ClusterRunner:
             self._require_visible(list(unseen))
             self._seen |= unseen
         with _translated():
-            yield from self._map(parcel, work)
+            yield from self._map(parcel, sent)
 
     def _map[Result](self, parcel: Parcel, work: Pass[Result]) -> Iterator[Result]:
         in_flight = GROUPS_TO_A_THREAD * self.threads

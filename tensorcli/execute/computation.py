@@ -1,16 +1,17 @@
 """Plan, run the steps, and plan again from what they found, until all that is wanted is there."""
 
 from collections import deque
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any, overload
 
+from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Workspace
 from tensorcli.execute.passes import tasks_of
 from tensorcli.execute.writing import work_for
 from tensorcli.ir.jobs import Goal, Write
 from tensorcli.ir.later import Eventually, Later, waited_for
-from tensorcli.plan.draft import Known
+from tensorcli.plan.draft import Draft, Known
 from tensorcli.plan.planner import OrderEntries, plan
 from tensorcli.plan.steps import BlockPass, BufferPipe, DirectStep, EntryPass, Step
 
@@ -59,6 +60,25 @@ class Computation:
                 self._depends_on |= {job.decides: None} if job.decides else {}
                 raise Unexplained
             known = known._replace(outcomes={**known.outcomes, job: outcome})
+
+    def side_by_side[Wanted: Later[Any]](self, wanted: Sequence[Wanted]) -> Generator[tuple[Wanted, Any]]:
+        """Each of the small ones, with its outcome or its `Error`. The others are the caller's to settle."""
+        from tensorcli.execute import side_by_side
+
+        def settle(workspace: Workspace, piece: Wanted) -> Any:
+            return Computation(workspace, self._order_entries).settle(piece)
+
+        if (pieces := side_by_side.chosen(wanted, self._workspace.budget)) and self._only_explains:
+            for piece in pieces:
+                with suppress(Unexplained):
+                    yield piece, self.settle(piece)
+        elif pieces:
+            with closing(side_by_side.outcomes(pieces, self._workspace, settle)) as outcomes:
+                yield from zip(pieces, outcomes, strict=True)
+
+    def reads_a_pipe(self, wanted: Any) -> bool:
+        reached = Draft(wanted, self._workspace.budget, Known()).reachable()
+        return any(isinstance(thing, Tensor) and thing.stream for thing in reached)
 
     def write(self, goals: list[Goal], reuse: Reuse) -> None:
         """As settling a `Write` does, by the plan of an earlier run if there is one."""

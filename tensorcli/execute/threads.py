@@ -1,6 +1,5 @@
 """Run a pass on threads. NumPy, isal and file calls all release the GIL."""
 
-import itertools
 import os
 import signal
 import threading
@@ -16,8 +15,7 @@ import numpy as np
 from tensorcli.core import system
 from tensorcli.core.budget import Budget
 from tensorcli.core.errors import Error
-from tensorcli.core.loops import looking_ahead
-from tensorcli.core.passes import Pass, prepare_thread
+from tensorcli.core.passes import Pass, allowing_loops, prepare_thread
 
 # Starts a task, and gives a function that waits for its result.
 type Submit = Callable[[Callable[[Any], Any], Any], Callable[[], Any]]
@@ -40,9 +38,7 @@ class ThreadRunner:
         heap_bytes = self._heap_bytes if work.task_bytes > 1 << 20 else 0
         _use_huge_pages(heap_bytes)
         threads = self._budget.tasks_at_once(work.task_count, work.task_bytes)
-        if self._budget.has_room_for_loops and not work.holds_gil:
-            ahead = itertools.count(work.task_count / threads, -1 / threads)
-            work = work._replace(kernel=partial(_with_loops, work.kernel), tasks=zip(work.tasks, ahead, strict=False))
+        work = allowing_loops(work, threads) if self._budget.has_room_for_loops else work
         if threads == 1 or (work.holds_gil and not (self._may_start_processes and work.task_count >= FORK_TASKS)):
             yield from map(work.kernel, work.tasks)
             return
@@ -58,11 +54,6 @@ class ThreadRunner:
                     yield pending.popleft()()
             while pending:
                 yield pending.popleft()()
-
-
-def _with_loops[Result](kernel: Callable[[Any], Result], task_and_outlook: tuple[Any, float]) -> Result:
-    with looking_ahead(max(1, task_and_outlook[1])):
-        return kernel(task_and_outlook[0])
 
 
 def _use_huge_pages(nbytes: int) -> None:

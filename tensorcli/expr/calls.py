@@ -76,7 +76,7 @@ def function_named(name: str) -> Function:
     module, _, own = name.rpartition(".")
     if (function := FUNCTIONS.get(SYNONYMS.get(own, own))) and (not module or own in MODULES.get(module, ())):
         return function
-    if module == "random" and hasattr(np.random, own):
+    if (module == "random" and hasattr(np.random, own)) or name in ("default_rng", "shuffle", "randn"):
         forms = "random(shape), normal(shape), integers(low, high, shape) or permutation(n)"
         raise UnknownFunction(f"NumPy's {name} is lacking here; write {forms}, with seed= if you like")
     for place in [module] if module else ["", "linalg", "fft"]:

@@ -63,9 +63,12 @@ def _at(program: Program, node: ast.expr | ast.stmt) -> Iterator[None]:
 class Interpreter:
     """It reads nothing. What depends on values, as the length of `x[x > 0]` does, comes out as a `Later`."""
 
-    def __init__(self, program: Program, inputs: Mapping[str, Any]) -> None:
-        """An input that cannot be used, because two share its name, is given as the error to raise."""
-        self._program = program
+    def __init__(self, program: Program, inputs: Mapping[str, Any], subject: str = "") -> None:
+        """An input that cannot be used, because two share its name, is given as the error to raise.
+
+        The `subject` goes into the message for a faulty element, where one program runs on many tensors.
+        """
+        self._program, self._subject = program, subject and f" of {subject}"
         self.variables: dict[str, Any] = {unicodedata.normalize("NFKC", name): value for name, value in inputs.items()}
         self._branches = 0
         self.seeds: list[int] = []  # those that were drawn for it
@@ -152,7 +155,8 @@ class Interpreter:
                 self._evaluated[node] = self._compute(node)
         value = self._evaluated[node]
         if isinstance(value, Later) or (isinstance(value, Value) and value.faults):
-            return call(partial(_with_context, self._program, self._contexts, node, bool(self._branches)), value)
+            here = self._subject + self._program.pointing_at(node)
+            return call(partial(_with_context, here, self._contexts, bool(self._branches)), value)
         return value
 
     def _compute(self, node: ast.expr) -> Any:
@@ -263,11 +267,10 @@ def _item(place: int, count: int, items: Any) -> Any:
     return items[place]
 
 
-def _with_context(program: Program, contexts: dict[Node, str], node: ast.expr, in_branch: bool, value: Any) -> Any:
+def _with_context(here: str, contexts: dict[Node, str], in_branch: bool, value: Any) -> Any:
     """Each fault points at the first part of the program that had it."""
     if not isinstance(value, Value) or not value.faults:
         return value
-    here = program.pointing_at(node)
     faults = (
         fault._replace(context=fault.context or contexts.setdefault(fault.mask, here), in_branch=in_branch)
         for fault in value.faults

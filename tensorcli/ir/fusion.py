@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from math import prod
 
-import numpy as np
-
 from tensorcli.core import dtypes
 from tensorcli.core.arrays import Array, Namespace
 from tensorcli.core.loops import Stake
@@ -107,8 +105,8 @@ def _numpy_time(node: Node) -> float:
     assert isinstance(node, Map)
     if node.kernel is elementwise.check:
         return BYTE
-    if node.kernel in (elementwise.cast, elementwise.narrow_again) and np.float16 in (node.dtype, node.args[0].dtype):
-        return 2.5 if node.dtype == np.float16 else 0.6
+    if node.kernel in (elementwise.cast, elementwise.narrow_again) and any(dtypes.is_narrow(it.dtype) for it in arrays):
+        return 2.5 if dtypes.is_narrow(node.dtype) else 0.6
     return once if node.kernel in (elementwise.ufunc, elementwise.cast) else 3 * once
 
 

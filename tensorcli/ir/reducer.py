@@ -24,12 +24,12 @@ def _as_stack(xp: Namespace, block: Array, axes: Axes, in_order: bool) -> tuple[
     last = max((order.index(axis) for axis in axes if block.shape[axis] > 1), default=0)
     start = sum(order.index(axis) < last for axis in kept)
     groups = kept[:start], reduced, kept[start:]
-    order = [axis for group in groups for axis in group]
     outer, length, inner = (prod(block.shape[axis] for axis in group) for group in groups)
-    stack = row_major(xp, block.transpose(order)).reshape(outer, length, inner)
     if inner < SHORT_AXIS and length < SHORT_AXIS < outer:
-        stack = row_major(xp, stack.transpose(1, 0, 2)).reshape(1, length, outer * inner)
-    elif 1 < inner < SHORT_AXIS <= length:
+        groups, outer, inner = ([], reduced, kept), 1, outer * inner
+    order = [axis for group in groups for axis in group]
+    stack = row_major(xp, block.transpose(order)).reshape(outer, length, inner)
+    if 1 < inner < SHORT_AXIS <= length:
         stack = row_major(xp, stack.transpose(0, 2, 1)).reshape(outer * inner, length, 1)
     return stack, order
 

@@ -73,6 +73,8 @@ def partly_folded(
 
 def fold_into(name: str, state: Array, block: Array, codes: Array, axis: int) -> None:
     """`state` is row-major, and has a group where `block` has a slice along `axis`."""
+    if name == "add" and block.dtype == bool and not block.any():  # as a mask of missing cells often is
+        return
     outer, groups, length = prod(block.shape[:axis]), state.shape[axis], len(codes)
     inner, codes = block.size // (outer * length), np.ascontiguousarray(codes)
     is_constant = not any(block.strides) or block.size == 1

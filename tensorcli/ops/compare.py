@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import batched
 from math import hypot, prod
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import numpy as np
 from tensorcli.core import dtypes
 from tensorcli.core.arrays import Array
 from tensorcli.core.dtypes import FLOAT32, FLOAT64, INT64, DType
-from tensorcli.core.regions import Grid, Region, Shape, as_index, grown, whole
+from tensorcli.core.regions import Grid, Region, Shape, as_index, flat_start, grown, whole
 from tensorcli.core.sparse import Scattered
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.workspace import Spool, Workspace
@@ -56,6 +55,7 @@ class Peak(NamedTuple):
 
     error: float = 0
     earliness: int = 0  # the row-major position, negated
+    elements: tuple[Any, ...] = ()
 
 
 class Summary(NamedTuple):
@@ -114,12 +114,10 @@ class Compare(Job[Summary]):
 
 
 def _with_examples(shape: Shape, nodes: Sequence[Node], summary: Summary) -> Eventually[Difference]:
-    """The elements worth showing are read again."""
+    """Of lists of entries, the positions are fetched. Blocks that were skipped are read again for the norm."""
     if not summary.absolute.error:
         return Difference(Failures(0, prod(shape), None))
-    places = [
-        _coordinates(-peak.earliness, nodes[0].shape) for peak in (summary.absolute, summary.relative, summary.first)
-    ]
+    peaks = summary.absolute, summary.relative, summary.first
 
     def difference(arrays: list[Array]) -> Difference:
         a, b, apart = summary.squares
@@ -127,20 +125,18 @@ def _with_examples(shape: Shape, nodes: Sequence[Node], summary: Summary) -> Eve
             *arrays, whole_norm = arrays
             a, b = a + max(0, whole_norm**2 - b), max(b, whole_norm**2)
         a, b, apart = np.sqrt([a, b, apart])
-        worst, worst_relative, first = (
-            (_coordinates(flat[0], shape) if flat else place, x[()], y[()])
-            for place, (x, y, *flat) in zip(places, batched(arrays, len(nodes), strict=True), strict=True)
-        )
-        failures = Failures(summary.failed, prod(shape), first[0] if summary.failed else None)
-        extremes = Extreme(_error(*worst[1:]), *worst), Extreme(_relative(*worst_relative[1:]), *worst_relative)
+        worst, worst_relative, first = (_coordinates(it, shape) for it in arrays or (-it.earliness for it in peaks))
+        absolute = Extreme(_error(*peaks[0].elements), worst, *peaks[0].elements)
+        relative = Extreme(_relative(*peaks[1].elements), worst_relative, *peaks[1].elements)
         cosine = np.clip((a / b + b / a - (apart / a) * (apart / b)) / 2, -1, 1)
-        return Difference(failures, *extremes, float(apart / b), float(cosine))
+        failures = Failures(summary.failed, prod(shape), first if summary.failed else None)
+        return Difference(failures, absolute, relative, float(apart / b), float(cosine))
 
-    elements = [shaping.sliced(typed(node), place).node for place in places for node in nodes]
+    wanted = [shaping.sliced(typed(node), (-peak.earliness,)).node for peak in peaks for node in nodes[2:]]
     if summary.has_skipped:
         b = widened_for(typed(nodes[1]), FLOAT64)
-        elements.append(norm(where(apply("isfinite", None, b), b, 0)).node)
-    return Later(difference, Compute("to fetch the elements that differ most", elements))
+        wanted.append(norm(where(apply("isfinite", None, b), b, 0)).node)
+    return Later(difference, Compute("to complete the figures", wanted)) if wanted else difference([])
 
 
 def _sum_of_squares(flat: Array) -> Any:
@@ -168,13 +164,15 @@ def _compare_blocks(shape: Shape, elements: int, dtype: DType, rtol: float, atol
 
     def compared(region: Region, a: Array, b: Array) -> Summary:
         def peak(errors: Array) -> Peak:
-            axes = tuple(range(len(shape)))
-            error, place = Extremum(True, False).reduce(
-                np, errors.reshape(a.shape), axes=axes, shape=shape, region=region
-            )
-            return Peak(error.item(), -place.item())
+            if (errors := errors.reshape(a.shape)).flags.c_contiguous:
+                local = np.unravel_index(errors.argmax(), a.shape)
+            else:  # NumPy would copy them first
+                first = Extremum(True, False).reduce(np, errors, axes=axes, shape=a.shape, region=whole(a.shape))[1]
+                local = np.unravel_index(first.item(), a.shape)
+            place = flat_start(tuple(at[index:] for at, index in zip(region, local, strict=True)), shape)
+            return Peak(errors[local].item(), -place, (stored[0][local], stored[1][local]))
 
-        a, b = widen(np, a), widen(np, b)
+        stored, axes, a, b = (a, b), tuple(range(len(shape))), widen(np, a), widen(np, b)
         errors = differences.absolute(*np.atleast_1d(a, b), dtype)
         squares = _squares(a, b, errors)
         if not (worst := peak(errors)).error:
@@ -202,7 +200,7 @@ def _compare_blocks(shape: Shape, elements: int, dtype: DType, rtol: float, atol
 def _combined(summaries: Iterable[Summary]) -> Summary:
     total = Summary()
     for more in summaries:
-        peaks: list[Any] = [*map(max, total[1:4], more[1:4], strict=True)]
+        peaks: list[Any] = [max(pair, key=lambda it: it[:2]) for pair in zip(total[1:4], more[1:4], strict=True)]
         total = Summary(total.failed + more.failed, *peaks)._replace(
             squares=total.squares + more.squares, has_skipped=total.has_skipped or more.has_skipped
         )

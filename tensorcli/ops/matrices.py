@@ -1,18 +1,21 @@
 """Diagonals and triangles."""
 
+from copy import replace
 from math import prod, sqrt
 from typing import Any
 
 import numpy as np
 
 from tensorcli.core.arrays import Array
+from tensorcli.core.device import CPU
 from tensorcli.core.dtypes import FLOAT64
 from tensorcli.core.errors import Error
-from tensorcli.core.regions import Region
+from tensorcli.core.regions import Region, shape_of
 from tensorcli.ir.computed import Computed, assembled
-from tensorcli.ir.graph import Node
+from tensorcli.ir.graph import Node, Source
 from tensorcli.ir.needs import no_needs
-from tensorcli.ir.operation import Planning
+from tensorcli.ir.operation import Operation, Planning
+from tensorcli.ir.sparsity import may_be_sparse
 from tensorcli.ir.value import Value, as_result
 from tensorcli.ops import shaping
 from tensorcli.ops.arguments import as_integer
@@ -42,7 +45,37 @@ def triangle(name: str, m: Any, k: Any = 0) -> Value:
     if not value.shape:
         raise Error("a triangle needs a tensor with an axis")
     rows, cols = (value.shape * 2)[-2:]
-    return chosen(_beside_diagonal(name, rows, cols, k), value, as_asked(0, value.dtype))
+    masked = chosen(_beside_diagonal(name, rows, cols, k), value, as_asked(0, value.dtype))
+    if len(value.shape) < 2 or not value.node.size or may_be_sparse(value.node):
+        return masked
+    return replace(masked, node=_Halved(masked.node, name == "greater_equal", as_integer(k, "k")).parts[0])
+
+
+class _Halved(Operation):
+    """A triangle. If it is dear to compute, as a product is, the blocks that hold only zeros are skipped."""
+
+    nests = True
+
+    def __init__(self, masked: Node, is_upper: bool, offset: int) -> None:
+        super().__init__((masked,), masked.shape, (masked.dtype,), ())
+        self.is_upper, self.offset = is_upper, offset
+
+    def lower(self, plan: Planning) -> list[Node]:
+        needs = plan.needs(masked := self.args[0])
+        if needs.costly and prod(needs.span) == 1 and plan.budget.device is CPU:
+            return [Source(_Triangle(plan, masked, self.is_upper, self.offset))]
+        return [masked]
+
+
+class _Triangle(Computed):
+    def __init__(self, plan: Planning, masked: Node, is_upper: bool, offset: int) -> None:
+        super().__init__(plan, masked, [masked])
+        self.needs, self._is_upper, self._offset = self.operands[0].needs, is_upper, offset
+
+    def read(self, region: Region) -> Array:
+        rows, cols = region[-2:]
+        is_met = cols[-1] - rows[0] >= self._offset if self._is_upper else cols[0] - rows[-1] <= self._offset
+        return self.operands[0].read(region) if is_met else np.zeros(shape_of(region), self.dtype)
 
 
 def diag(v: Any, k: Any = 0) -> Value:

@@ -120,7 +120,15 @@ class Survey:
             if stretched.run_bytes <= budget.tile_bytes and stretched.chunks_fit(budget, stretched.span):
                 return stretched
         elif not needs.chunk_weight:
-            seldom_repeated = prod(spanned) * needs.weight <= budget.block_bytes // 16
+            # A block holds several uses of each element if it spans the lacking axes, or else if the argument is small.
+            first, few_bytes = (
+                next((axis for axis, length in enumerate(spanned) if length > 1), 0),
+                budget.block_bytes // 16,
+            )
+            is_shared = (
+                prod(node.shape[first:]) * needs.weight <= budget.tile_bytes or arg.size * needs.weight <= few_bytes
+            )
+            seldom_repeated = is_shared and prod(spanned) * needs.weight <= few_bytes
             too_large_to_keep = arg.size * arg.dtype.itemsize > budget.lane_bytes
             if seldom_repeated or too_large_to_keep or self._is_at_hand(arg):
                 return trivial

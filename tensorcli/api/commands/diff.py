@@ -3,8 +3,11 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from heapq import nlargest
+from itertools import batched
 from math import inf, isnan
+from typing import Any
 
 from tensorcli.api.choosing import require_match
 from tensorcli.api.members import Listed, attempts, key_of, members_at, value_of
@@ -14,11 +17,13 @@ from tensorcli.core.dtypes import NotNumeric
 from tensorcli.core.errors import Error, Located, UsageError, shape_text, stems_from
 from tensorcli.formats import registry
 from tensorcli.formats.patterns import in_natural_order
+from tensorcli.ir.later import Eventually, Later
 from tensorcli.ir.value import Value
-from tensorcli.ops.compare import difference_of
+from tensorcli.ops.compare import Difference, difference_of
 
 # In a folder, these are as often settings or notes as tensors.
 PROSE = (".json", ".txt")
+MOST_OPEN = 32  # pairs of tensors
 
 
 def diff(session: Session, a: str, b: str, rtol: float, atol: float, top: int | None) -> Outcome:
@@ -45,27 +50,29 @@ def _badness(tensor: Report) -> float:
     return inf if isnan(error := tensor.get("relative_l2", inf)) else float(error)
 
 
+def _with_figures(entry: Report, found: Difference) -> Report:
+    failed, size, first = found.failures
+    extremes = {key: it and it._asdict() for key, it in (("absolute", found.absolute), ("relative", found.relative))}
+    figures = {"equal": not failed, "count": failed, "size": size, "first": first, **extremes}
+    return entry | figures | {"relative_l2": found.relative_l2, "cosine": found.cosine}
+
+
 class _Comparison:
     def __init__(self, session: Session, a: str, b: str, rtol: float, atol: float) -> None:
         self._session, self._sides, self._tolerances = session, (a, b), (rtol, atol)
         self.skipped: dict[str, None] = {}
 
     def _compared(self, name: str, x: Value | None, y: Value | None) -> Report:
+        return self._session.settle(self._comparing(name, x, y))
+
+    def _comparing(self, name: str, x: Value | None, y: Value | None) -> Eventually[Report]:
         entry: Report = {"name": name, "equal": False}
         entry |= {side: it and {"shape": it.shape, "dtype": it.dtype.name} for side, it in (("a", x), ("b", y))}
         if not x or not y:
             return entry | {"problem": f"only in {self._sides[not x]}"}
         if x.shape != y.shape:
             return entry | {"problem": f"shape {shape_text(x.shape)} against {shape_text(y.shape)}"}
-        failures, absolute, relative, l2, cosine = self._session.settle(difference_of(x, y, *self._tolerances))
-        entry |= {
-            "equal": not failures.failed,
-            "count": failures.failed,
-            "size": failures.size,
-            "first": failures.first,
-        }
-        entry |= {key: it and it._asdict() for key, it in (("absolute", absolute), ("relative", relative))}
-        return entry | {"relative_l2": l2, "cosine": cosine}
+        return Later(partial(_with_figures, entry), difference_of(x, y, *self._tolerances))
 
     def of_addresses(self, a: str, b: str, is_whole: bool = True) -> Iterator[Report | Error]:
         session = self._session
@@ -79,10 +86,24 @@ class _Comparison:
             )
         if is_whole and not pairs:
             raise Located(f"{a} and {b} hold no numeric tensor")
-        for _, each in attempts(
-            pairs, lambda name: self._compared(name, *(it and value_of(session, it) for it in pairs[name]))
-        ):
-            yield each
+        for names in batched(pairs, MOST_OPEN, strict=False):
+            yield from self._of_pairs({name: pairs[name] for name in names})
+
+    def _of_pairs(self, pairs: dict[str, list[Listed | None]]) -> Iterator[Report | Error]:
+        session = self._session
+        begun = dict(
+            attempts(pairs, lambda name: self._comparing(name, *(it and value_of(session, it) for it in pairs[name])))
+        )
+        done = (
+            {}
+            if session.settings.explain
+            else dict(session.side_by_side([it for it in begun.values() if isinstance(it, Later)]))
+        )
+
+        def finished(each: Any) -> Any:
+            return done[each] if isinstance(each, Later) and each in done else session.settle(each)
+
+        return (each for _, each in attempts(begun.values(), finished))
 
     def of_folders(self) -> Iterator[Report | Error]:
         """Files are paired by their paths within the folders. A model is one, however it is cut into files."""

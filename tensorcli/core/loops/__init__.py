@@ -79,6 +79,7 @@ def are_available() -> bool:
 
 class _Outlook(threading.local):
     tasks_ahead: float = 0  # for this thread; none where loops are not to be used
+    passes_ahead: float = 1  # where each task of a pass runs passes of its own, which are likely to be alike
     savings: dict[Stake, float]  # in the task at hand
 
 
@@ -88,11 +89,12 @@ _outlook = _Outlook()
 @contextmanager
 def looking_ahead(tasks: float) -> Iterator[None]:
     """Allow loops in one task, which stands for so many like it on this thread."""
-    before, _outlook.tasks_ahead, _outlook.savings = _outlook.tasks_ahead, tasks, {}
+    before = _outlook.tasks_ahead, _outlook.passes_ahead
+    _outlook.tasks_ahead, _outlook.passes_ahead, _outlook.savings = tasks, max(1, before[0]), {}
     try:
         yield
     finally:
-        _outlook.tasks_ahead, _outlook.savings = before, {}
+        (_outlook.tasks_ahead, _outlook.passes_ahead), _outlook.savings = before, {}
 
 
 class Stake:
@@ -109,7 +111,10 @@ class Stake:
         self._forgone += nanoseconds
         saved = _outlook.savings[self] = _outlook.savings.get(self, 0) + nanoseconds
         cost = COMPILING * self._weight + LOADING * (not _llvm.is_asked_for)
-        return max(self._forgone / 4, saved * _outlook.tasks_ahead) >= cost
+        tracing = COMPILING * self._weight / 3  # each pass pays that, and finds the machine code there
+        return (
+            max(self._forgone / 4, saved * _outlook.tasks_ahead) >= tracing + (cost - tracing) / _outlook.passes_ahead
+        )
 
     def pays(self, nanoseconds: float) -> bool:
         """Whether to use it for a call in which it saves that much. No task waits for LLVM, or for another's loop."""

@@ -53,6 +53,8 @@ def open_file(
             root = h5py.File(
                 file.path, mode, locking=None if usual else False, swmr=swmr, track_order=track_order, **CHUNK_CACHE
             )
+            if mode == "w":  # ext4 flushes a file that was truncated when it is next closed, so let that be now
+                os.close(os.open(file.path, os.O_RDONLY))
         cache = root.id.get_mdc_config()
         cache.set_initial_size, cache.initial_size = True, METADATA_CACHE_BYTES
         cache.min_size = cache.max_size = METADATA_CACHE_BYTES

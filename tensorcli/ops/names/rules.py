@@ -130,7 +130,8 @@ def _reduction(it: Call) -> Any:
     if isinstance(weights := it.get("weights"), Value) and weights.names and weights.shape:
         fits = {*weights.names.axes} <= {*names.axes} and any(names.axes[at] in weights.names.axes for at in axes)
         if fits and pairing.goes_by_name([value, weights]):
-            changes["weights"] = shaping.broadcast_to(pairing.broadcast([value, weights])[1], value.shape)
+            weights = pairing.broadcast([value, weights])[1]
+            changes["weights"] = shaping.reshape(weights, (1,) * (rank - len(weights.shape)) + weights.shape)
         else:
             changes["weights"] = along(weights, [*range(rank)] if len(weights.shape) == rank else axes)
     if it.by is None:

@@ -55,18 +55,25 @@ def spread_weights(weights: Any, shape: Shape, axis: Any) -> Value:
     return given
 
 
+def _weighted(value: Value, weights: Value, over: Reducing) -> tuple[Value, Value]:
+    """The terms, and the weight that each counts for. Along axes where the weights do not change, it sums first."""
+    lengths, counted = (1,) * (len(value.shape) - len(weights.shape)) + weights.shape, weights
+    if not over.groups and (even := tuple(at for at in over.axes if lengths[at] < value.shape[at])):
+        first = Reducing(widened_for(value, FLOAT64) if value.is_integer else value, even)
+        value, counted = first.finish(_folded(first, "add")), composite.multiply(weights, present(first))
+    terms = composite.multiply(widened_for(value, FLOAT64), weights)
+    # If they are the same for each lane, nothing as large as a sparse tensor's dense form is summed.
+    is_shared = all(counted.shape[at : at + 1] == terms.shape[at : at + 1] for at in over.axes)
+    if terms.missing or over.groups or not is_shared or len(counted.shape) < len(terms.shape):
+        counted = replace(full(terms.shape, counted), missing=terms.missing)
+    return terms, counted
+
+
 def average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False) -> Any:
     """A missing cell is left out with its weight, and so is a cell whose weight is missing."""
     value = as_result(a)
     given = widened_for(spread_weights(1 if weights is None else weights, value.shape, axis), FLOAT64)
-    terms = composite.multiply(widened_for(value, FLOAT64), given)
-    over, counted = Reducing(terms, axis, keepdims), replace(full(value.shape, given), missing=terms.missing)
-    if (
-        not terms.missing
-        and not over.groups
-        and all(given.shape[at : at + 1] == value.shape[at : at + 1] for at in over.axes)
-    ):
-        counted = given  # the same for each lane, so that nothing as large as a sparse tensor's dense form is summed
+    terms, counted = _weighted(value, given, Reducing(value, axis))
     weighted, summed = (total("add", False, it, axis, keepdims=keepdims) for it in (terms, counted))
     if weights is not None:
         summed = summed.failing(composite.equal(summed, 0).node, "the weights add up to zero{at}")
