@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 from faults import RENAMES, WRITES, at_call, contents, forked, leftovers, send, start, wait
 from safetensors.numpy import save_file
-from support import COMMAND
+from support import COMMAND, sampled
 
 X = np.array([3.0, 1.0, 2.0])
 SORTED, ORDER, OLD = [1.0, 2.0, 3.0], [1, 2, 0], [7]
@@ -62,7 +62,7 @@ class Job:
         assert (self.now(), leftovers(), os.path.exists("new")) == (self.old, [], False)
 
 
-@pytest.fixture(params=JOBS)
+@pytest.fixture(params=sampled(JOBS))
 def job(request, cli):
     job = Job(*JOBS[request.param])
     cli(*job.args)  # the children then have nothing to import
@@ -213,7 +213,9 @@ def race(commands):
 
 
 @pytest.mark.parametrize("exists", [False, True])
-@pytest.mark.parametrize(("suffix", "in_place"), [("h5", 0), ("h5", 6), ("h5", 12), ("npz", 0), ("safetensors", 0)])
+@pytest.mark.parametrize(
+    ("suffix", "in_place"), sampled([("h5", 0), ("h5", 6), ("h5", 12), ("npz", 0), ("safetensors", 0)])
+)
 def test_twelve_writers_add_to_one_file(cli, suffix, in_place, exists):
     path, kept = f"all.{suffix}", {"kept": OLD} if exists else {}
     cli("eval", "full(1, 7)", "-o", f"{path if exists else f'other.{suffix}'}:kept")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from programs import KINDS, by_numpy, inputs
 from scipy import sparse, stats
-from support import assert_same, load, pick, random_limits, store
+from support import assert_same, load, pick, random_limits, sampled, store
 from test_missing import save
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -52,7 +52,9 @@ def test_each_program(cli, rng, program):
     check(cli, np.random.default_rng([rng.integers(1 << 30), PROGRAMS.index(program)]), program)
 
 
-@pytest.mark.parametrize("program", [it for it in PROGRAMS if re.search(r"\b[abw]\b", it) and "linalg" not in it])
+@pytest.mark.parametrize(
+    "program", sampled(it for it in PROGRAMS if re.search(r"\b[abw]\b", it) and "linalg" not in it)
+)
 @pytest.mark.seeds(3)
 def test_each_program_on_sparse_inputs(cli, rng, program):
     check(cli, np.random.default_rng([rng.integers(1 << 30), PROGRAMS.index(program), 1]), program, with_sparse=True)

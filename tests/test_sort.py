@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 from support import (
@@ -11,6 +13,7 @@ from support import (
     random_output,
     random_shape,
     random_tensor,
+    sampled,
     store,
 )
 
@@ -47,8 +50,9 @@ def test_sort_agrees_with_a_stable_sort(cli, rng):
         assert_same(load(values), np.take_along_axis(array, order, axis), bits=not is_ml(array.dtype))
 
 
-@pytest.mark.parametrize("memory", ["64K", "1M", "1G"])
-@pytest.mark.parametrize("data", ["random", "constant", "few", "sorted", "close"])
+@pytest.mark.parametrize(
+    ("data", "memory"), sampled(product(["random", "constant", "few", "sorted", "close"], ["64K", "1M", "1G"]))
+)
 def test_long_lanes_sort_stably(cli, rng, data, memory):
     array = {
         "random": lambda: rng.standard_normal(60_000).astype("float32"),

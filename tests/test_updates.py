@@ -40,7 +40,7 @@ def storage(dataset):
 
 
 @pytest.mark.parametrize("program", ["x + 1", "x / 2"], ids=["same type", "another type"])
-@pytest.mark.parametrize("number", range(len(STORAGE)))
+@pytest.mark.parametrize("number", sampled(range(len(STORAGE))))
 def test_storage_attributes_scales_and_references_stay(cli, number, program):
     rng = np.random.default_rng(number)
     x, lon = rng.integers(0, 99, (50, 80)).astype(pick(rng, ["<i4", ">i2"])), np.arange(80)

@@ -156,7 +156,7 @@ class Hdf5Reader(Reader):
         return sorted({"", *parents, *self._contents.groups} - self._listed)
 
     def storage(self, name: str) -> str:
-        item = self.links.get((self._locate(name) or (name,))[0])
+        item = self.links.opened((self._locate(name) or (name,))[0])
         with translated():
             if layout := sparse_members(item):
                 values = item.get("data")
