@@ -1,10 +1,12 @@
 import gc
 import json
 import os
+import random
 import shutil
 import tempfile
 import threading
 from contextlib import contextmanager, suppress
+from itertools import groupby
 from math import ceil
 from pathlib import Path
 from typing import NamedTuple
@@ -175,8 +177,17 @@ def cluster():
         yield started
 
 
+def half_of(items, draws):
+    """Of each test's cases, but at least four."""
+    for _, cases in groupby(items, lambda item: (item.path, item.originalname)):
+        count = len(cases := [*cases])
+        yield from (cases[at] for at in sorted(draws.sample(range(count), min(count, max(4, count // 2)))))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    if choice := os.environ.get("TEST_HALF"):
+        items[:] = half_of(items, random.Random(choice))
     for item in items:
         for server in {"cluster", "seaweed"} & {*item.fixturenames}:  # so that only one process starts it
             item.add_marker(pytest.mark.xdist_group(server))
