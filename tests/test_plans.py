@@ -232,7 +232,8 @@ def test_the_projected_memory_is_near_the_measured_peak(cli, rng, program):
     np.save("x.npy", rng.random((2000, 4000), "f4"))
     args = "eval", program, "x.npy", "-qo", "/dev/null", "--memory", "256M", "--threads", "2"
     projected = max(step["memory"] for step in cli.json(*args, "--explain")["passes"])
-    measured = peak(*args) - peak(*args, "--explain")
+    # On a busy machine one thread may take every task of a run, which is not the worst case that a plan projects.
+    measured = max(peak(*args) for _ in range(3)) - min(peak(*args, "--explain") for _ in range(2))
     heap = 2 * 16 << 20  # each thread may keep a sixteenth of the budget for its next block
     assert projected / 5 < measured < projected + heap
 
