@@ -15,6 +15,7 @@ SUITES = suites.SUITES | {
     "dask": cluster.dask,
     "gpu": gpu.gpu,
     "fields": fields.fields,
+    "growth": fields.growth,
     "library": fields.library,
     "pipes": fields.pipes,
     "many": many.many,

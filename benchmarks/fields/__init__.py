@@ -3,6 +3,7 @@
 import random
 import re
 import shlex
+from argparse import Namespace
 from copy import replace
 from importlib import import_module
 from itertools import pairwise, takewhile
@@ -56,3 +57,12 @@ def pipes(options, stack):
 
 def _piped(script, file):
     return f"import numpy as np\n{FROM_PIPE}\n" + script.replace(f"load('{file}')", "x")
+
+
+def growth(options, stack):
+    """Each on a tenth of its input, and then on all of it. For the check of the answer, one peer will do."""
+    tenths = fields(Namespace(seed=options.seed, scale=options.scale / 10), stack)
+    for tenth, job in zip(tenths, fields(options, stack), strict=True):
+        peers = dict([*job.peers.items()][:1])
+        yield replace(tenth, name=f"{job.name}, a tenth", peers=peers)
+        yield replace(job, tenth=f"{job.name}, a tenth", peers=peers)

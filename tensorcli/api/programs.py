@@ -24,7 +24,7 @@ class EachTensor:
         for address in addresses[1:]:
             if FIELD.search(address) and not split_label(address)[0]:
                 raise UsageError(f"{address} changes from tensor to tensor, so it needs a name, as in y={address}.")
-        self._session, self._addresses, self._program = session, addresses, text and read_program(text)
+        self._session, self._program = session, text and read_program(text)
         self.container = Container(session, addresses[0], can_take)
         self._companions = [Companion(session, address) for address in addresses[1:]]
         self._names = session.names_of(addresses)

@@ -1,7 +1,7 @@
 """One run of a command: it opens the inputs, plans the outputs, commits them and reports."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,6 @@ from tensorcli.formats.address import STANDARD_STREAM, split_label
 from tensorcli.formats.destinations import Output
 from tensorcli.formats.inputs import Input, Inputs
 from tensorcli.formats.patterns import expanded, is_pattern
-from tensorcli.formats.registry import STORES
 from tensorcli.ir.graph import Node
 from tensorcli.ir.later import Eventually, Later, waited_for
 from tensorcli.ir.value import Items, Value, as_value, from_tensor
@@ -272,36 +271,22 @@ class Session:
     def add(self, role: str, value: Value, may_stay_sparse: bool, beside: Sequence[Value] = ()) -> None:
         """`beside` are the other values that are yet to be computed."""
         output = self.outputs[role]
+        more: Iterable[tuple[Output, Value]] = ()
         is_cast = self.dtype and (role == MAIN or value.dtype == self.dtype)
         value = self.as_asked(value) if is_cast else self._like_replaced(value, output).named(value.names)
         if value.names:
-            self._add_named(role, value, may_stay_sparse, beside)
-        else:
-            self.results.add(role, output, value, may_stay_sparse, beside)
+            from tensorcli.api import named_outputs
+
+            self.outputs[role], value, more = named_outputs.arranged(
+                output, value, self._typed_outputs[role], self.opened
+            )
+        self.results.add(role, self.outputs[role], value, may_stay_sparse, beside)
+        for own, annotation in more:
+            if own not in self.outputs.values():
+                self.results.add_output(own)
+                self.results.add("annotation", own, annotation, True, beside)
         for opened in self.opened if not output.is_stream and not self.settings.explain else ():
             self._warn_of_surprises(opened, output, self._typed_outputs[role])
-
-    def _add_named(self, role: str, value: Value, may_stay_sparse: bool, beside: Sequence[Value]) -> None:
-        from tensorcli.api import naming
-
-        output = self.outputs[role]
-        if output.format == "h5ad" and output.name.startswith(("/X", "/layers/")):
-            value = naming.with_cells_as_rows(value)
-        names = value.names
-        assert names
-        # xarray opens only a store that is a group.
-        needs_name = output.format == "netcdf" or (output.format in STORES and names.coordinates)
-        if needs_name and self._typed_outputs[role].rstrip("/") == output.path:
-            self.outputs[role] = output = output._replace(name=naming.variable_name(names))
-        for _, path, name, *_, old in (it.input for it in self.opened if output.format != "netcdf"):
-            if old and output.replaces(path, name) and (old.axes, old.coordinates) == (names.axes, names.coordinates):
-                value = value.named(None)  # what it replaces has them already
-        self.results.add(role, output, value, may_stay_sparse, beside)
-        if output.format == "h5ad" and output.name == "/X" and not output.exists():
-            for name, annotation in naming.annotations(names, [it.input.reader for it in self.opened if not it.files]):
-                if (own := output._replace(name=name)) not in self.outputs.values():
-                    self.results.add_output(own)
-                    self.results.add("annotation", own, annotation, True, beside)
 
     def _warn_of_surprises(self, opened: Opened, output: Output, typed: str) -> None:
         name = opened.input.name

@@ -84,6 +84,24 @@ def deepened(budget: Budget, shape: Shape, needs: Needs, halos: Sequence[int]) -
     return cost.cheapest(costs)
 
 
+def cut_anew(
+    budget: Budget, shape: Shape, needs: Needs, read: Shape, written: Shape, itemsize: int
+) -> tuple[Shape, Shape]:
+    """For units that are read and written across each other: the output's block, and the cell of a copy between them.
+
+    A cell is what a tile of the input and a block of the output have in common.
+    """
+    block = grown(written, shape, budget.tile_bytes / itemsize, reversed(range(len(shape))))
+    tile_bytes = budget.chunk_bytes if needs.chunk_weight else budget.tile_bytes
+    tile = grown(read, rounded_up(block, read, shape), tile_bytes / needs.weight, reversed(range(len(shape))))
+    return block, tuple(map(_share, tile, block, shape, strict=True))
+
+
+def _share(tile: int, block: int, size: int) -> int:
+    """The longest that fits in both, and leaves no rest of a tile unless that ends with its axis."""
+    return next(length for length in range(min(tile, block), 0, -1) if tile == size or not tile % length)
+
+
 def _run(block: Shape, shape: Shape) -> int:
     """How many of a block's elements lie side by side in row-major order."""
     cut = max((axis for axis, length in enumerate(block) if length < shape[axis]), default=0)

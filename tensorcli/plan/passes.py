@@ -16,7 +16,7 @@ from tensorcli.ir.lanes import PLACED
 from tensorcli.ir.needs import Needs, combined, longest, no_needs, run_shape
 from tensorcli.ir.schedule import Schedule
 from tensorcli.ir.temporary import Temporary
-from tensorcli.plan.blocks import choose_blocking, deepened
+from tensorcli.plan.blocks import choose_blocking, cut_anew, deepened
 from tensorcli.plan.draft import Draft
 from tensorcli.plan.steps import BlockPass
 from tensorcli.plan.survey import Survey
@@ -227,12 +227,8 @@ class Passes:
         both = rounded_up(unit, span, shape)
         if prod(both) * own.weight <= max(budget.chunk_bytes, own.largest_chunk, 2 * prod(span) * own.weight):
             return least if own.chunk_weight else least._replace(span=both), nodes
-        # A cell is what a tile of the input and a block of the output have in common.
-        block = grown(span, shape, budget.tile_bytes / itemsize, reversed(range(len(shape))))
-        tile_bytes = budget.chunk_bytes if own.chunk_weight else budget.tile_bytes
-        tile = grown(unit, rounded_up(block, unit, shape), tile_bytes / own.weight, reversed(range(len(shape))))
-        stores = [draft.temporary(shape, node.dtype) for node in nodes]
-        cells = least._replace(span=tuple(map(_share, tile, block, shape, strict=True)))
+        block, cell = cut_anew(budget, shape, own, unit, span, itemsize)
+        stores, cells = [draft.temporary(shape, node.dtype) for node in nodes], least._replace(span=cell)
         for store in stores:
             store.cell, store.order = cells.span, None
         goals, made = [Goal(node, (store,)) for node, store in zip(nodes, stores, strict=True)], draft.take_unwritten()
@@ -304,11 +300,6 @@ class Passes:
         return calls or [
             node for node in reached if isinstance(node, Part) and node.call in placed and node not in nodes
         ]
-
-
-def _share(tile: int, block: int, size: int) -> int:
-    """The longest that fits in both, and leaves no rest of a tile unless that ends with its axis."""
-    return next(length for length in range(min(tile, block), 0, -1) if tile == size or not tile % length)
 
 
 def _traversal(group: Sequence[Goal]) -> Traversal:
