@@ -277,8 +277,10 @@ def test_small_tensors_run_side_by_side(cli, rng):
     ]
 
 
-def test_a_failure_among_small_tensors_names_its_own(cli):
-    save_file({f"t{n}": np.full(n + 1, n - 3) for n in range(6)}, "a.safetensors")
-    outcome = cli.run("eval", "--all", "cumsum(6 // x)", "a.safetensors", "-o", "out.safetensors", "--threads", 3)
-    assert outcome.status == 2 and "zero" in outcome.err and "t3" in outcome.err
+@pytest.mark.parametrize("first", [0, 3])
+@pytest.mark.parametrize(("program", "cause"), [("cumsum(6 // (x - 9))", "by zero"), ("x[x]", "out of range")])
+def test_a_failure_among_small_tensors_names_its_own(cli, first, program, cause):
+    save_file({f"t{n}": np.full(n + 1, 9 * (n == 4)) for n in range(first, 6)}, "a.safetensors")
+    message = cli.fails("eval", "--all", program, "a.safetensors", "-o", "out.safetensors", "--threads", 3)
+    assert cause in message and ":t4" in message
     assert os.listdir() == ["a.safetensors"]

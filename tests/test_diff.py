@@ -132,3 +132,15 @@ def test_quiet_gives_only_the_status(cli):
 def test_an_error_is_not_a_difference(cli, args, cause):
     np.save("a.npy", [1])
     assert cause in cli.fails("diff", "a.npy", *args)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scales"),
+    [("f4", (1, 1e-8)), ("f4", (3e38, -3e38)), ("f8", (1e200, 1e200)), ("f8", (1e-200, 1e-190)), ("c8", (1e-9j, 1j))],
+)
+def test_the_l2_error_and_the_cosine_at_any_scale(cli, rng, dtype, scales):
+    a, b = rng.uniform(0.5, 1, (2, 512))
+    np.save("a.npy", (a * scales[0]).astype(dtype)), np.save("b.npy", (b * scales[1]).astype(dtype))
+    (found,), ratio = cli.json("diff", "a.npy", "b.npy", status=1)["tensors"], (scales[0] / scales[1]).real
+    assert found["relative_l2"] == pytest.approx(np.linalg.norm(a * ratio - b) / np.linalg.norm(b))
+    assert found["cosine"] == pytest.approx(np.sign(ratio) * a @ b / np.linalg.norm(a) / np.linalg.norm(b))

@@ -282,3 +282,13 @@ def test_unfiltered_chunks_anywhere_in_the_file(cli, rng, chunks, written):
         expected = pair[0][()].astype("f8")
     assert_same(cli.result("convert", "x.h5:/x"), expected)
     assert_same(cli.result("convert", "x.h5:/x[1:, ::2, 7:900:3]", "--memory", "1M"), expected[1:, ::2, 7:900:3])
+
+
+@pytest.mark.parametrize("compression", [None, 1])
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+@pytest.mark.parametrize("maxshape", [(3, None, 5000), (3, 4, None), (None, 4, 5000), (None, None, 5000), (5, 9, 7000)])
+def test_chunks_of_axes_that_can_grow(cli, maxshape, libver, compression):
+    x = np.arange(60_000).reshape(3, 4, 5000)
+    with h5py.File("x.h5", "w", libver=libver) as file:
+        file.create_dataset("x", data=x, chunks=(1, 1, 5000), maxshape=maxshape, compression=compression)
+    assert_same(cli.result("convert", "x.h5"), x)

@@ -87,6 +87,12 @@ def _label(address: str) -> str:
     return "standard output" if address == STANDARD_STREAM else address
 
 
+def _of(goal: Goal, error: Error) -> Error:
+    """A check that an operation makes for itself does not know which of many results it serves."""
+    is_bare = isinstance(error, ElementError) and not error.context and goal.label
+    return Located(f"{goal.label}: {error}") if is_bare else error
+
+
 class Results:
     def __init__(
         self,
@@ -273,12 +279,23 @@ class Results:
         with closing(self._computation.side_by_side([*left])) as done:
             for job, outcome in done:
                 if isinstance(outcome, Error):
-                    raise outcome
+                    raise _of(left[job], outcome)
                 del left[job]
         # Planning looks at all that is still wanted, so it would take time in the square of their number.
         is_piped = self._computation.reads_a_pipe([*left])
         for some in batched(left.values(), len(left) if is_piped else MOST_PLANNED, strict=False):
-            self._settle(Write(some))
+            try:
+                self._settle(Write(some))
+            except ElementError as error:
+                raise (error if is_piped or error.context else self._first_failure(some) or error) from None
+
+    def _first_failure(self, goals: Sequence[Goal]) -> Error | None:
+        for goal in goals:
+            try:
+                self._settle(Write([goal]))
+            except ElementError as error:
+                return _of(goal, error)
+        return None
 
     def _packed(self, value: Value, output: Output, pending: Any) -> Csr | None:
         if (output.format and not registry.writer_for(output.format).holds_sparse) or not may_keep_zeros(value.node):

@@ -102,7 +102,7 @@ class ElementError(Error):
 
     def __init__(self, cause: str, value: str, context: str, position: Sequence[int]) -> None:
         super().__init__(cause, value, context, position)
-        self.position = position
+        self.context, self.position = context, position
 
     def __str__(self) -> str:
         cause, value, context, _ = self.args

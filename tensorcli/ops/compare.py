@@ -63,7 +63,7 @@ class Summary(NamedTuple):
     first: Peak = Peak()
     absolute: Peak = Peak()
     relative: Peak = Peak()
-    squares: Any = 0  # the sums of those of `a`, of `b` and of their difference
+    squares: Any = 0  # the sums of those of `a`, of `b` and of their difference, and of `a * b`
     has_skipped: bool = False  # whether that leaves out blocks which are the same
 
 
@@ -120,15 +120,16 @@ def _with_examples(shape: Shape, nodes: Sequence[Node], summary: Summary) -> Eve
     peaks = summary.absolute, summary.relative, summary.first
 
     def difference(arrays: list[Array]) -> Difference:
-        a, b, apart = summary.squares
+        a, b, apart, both = summary.squares
         if summary.has_skipped:
             *arrays, whole_norm = arrays
-            a, b = a + max(0, whole_norm**2 - b), max(b, whole_norm**2)
+            same = max(0, np.longdouble(whole_norm) ** 2 - b)
+            a, b, both = a + same, b + same, both + same
         a, b, apart = np.sqrt([a, b, apart])
         worst, worst_relative, first = (_coordinates(it, shape) for it in arrays or (-it.earliness for it in peaks))
         absolute = Extreme(_error(*peaks[0].elements), worst, *peaks[0].elements)
         relative = Extreme(_relative(*peaks[1].elements), worst_relative, *peaks[1].elements)
-        cosine = np.clip((a / b + b / a - (apart / a) * (apart / b)) / 2, -1, 1)
+        cosine = np.clip(both / a / b, -1, 1)
         failures = Failures(summary.failed, prod(shape), first if summary.failed else None)
         return Difference(failures, absolute, relative, float(apart / b), float(cosine))
 
@@ -148,15 +149,17 @@ def _sum_of_squares(flat: Array) -> Any:
     return np.einsum("i,i", flat, flat, dtype=FLOAT64)
 
 
-def _squares(a: Array, b: Array, errors: Array) -> Array:
-    """The sums of the squares of each. An infinity or a NaN that both sides have is left out."""
-    parts = [np.abs(it) if it.dtype.kind == "c" else widen(np, it) for it in (a, b, errors)]
-    flat = [np.ravel(it, "K") for it in parts]
-    sums = np.array([*map(_sum_of_squares, flat)])
-    if not np.isfinite(sums).all():
-        counts = np.isfinite(parts[0]) | (errors.reshape(a.shape) != 0)
-        sums = np.array([np.square(it.reshape(a.shape)[counts], dtype=FLOAT64).sum() for it in parts])
-    return sums
+def _products(a: Array, b: Array, errors: Array) -> Array:
+    """The sums of the squares of each, and of `a * b`. An infinity or a NaN that both sides have is left out."""
+    sums = [_sum_of_squares(np.ravel(np.abs(it) if it.dtype.kind == "c" else it, "K")) for it in (a, b, errors)]
+    is_in_range = all(1e-280 < own < 1e300 or not it.any() for own, it in zip(sums, (a, b, errors), strict=True))
+    if is_in_range and sums[0] / 16 <= sums[1] <= sums[0] * 16:  # or else this would cancel
+        return np.array([*sums, (sums[0] + sums[1] - sums[2]) / 2], np.longdouble)
+    wide = np.result_type(a, b, FLOAT64 if is_in_range else np.longdouble)
+    counts = np.isfinite(a) | ((errors := errors.reshape(a.shape)) != 0)
+    a, b, errors = a[counts].astype(wide), b[counts].astype(wide), errors[counts]
+    errors = np.where(np.isinf(errors) & np.isfinite(a) & np.isfinite(b), a - b, errors)
+    return np.array([(x.conj() * y).real.sum() for x, y in ((a, a), (b, b), (errors, errors), (a, b))], np.longdouble)
 
 
 def _compare_blocks(shape: Shape, elements: int, dtype: DType, rtol: float, atol: float, blocks: Blocks) -> Summary:
@@ -174,7 +177,7 @@ def _compare_blocks(shape: Shape, elements: int, dtype: DType, rtol: float, atol
 
         stored, axes, a, b = (a, b), tuple(range(len(shape))), widen(np, a), widen(np, b)
         errors = differences.absolute(*np.atleast_1d(a, b), dtype)
-        squares = _squares(a, b, errors)
+        squares = _products(a, b, errors)
         if not (worst := peak(errors)).error:
             return Summary(squares=squares)
         magnitudes = np.abs(cast(np, b, dtype=dtype))

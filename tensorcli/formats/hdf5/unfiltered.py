@@ -24,7 +24,8 @@ def lie_in_order(dataset: h5py.Dataset) -> bool:
     cut = next((axis for axis, length in enumerate(chunk) if length > 1), len(chunk) - 1)
     count = -(-prod(shape) // prod(chunk))
     is_slab = chunk == enclosing_slab(chunk, shape) and (prod(shape[:cut]) == 1 or not shape[cut] % chunk[cut])
-    return bool(is_slab and 0 < count <= MOST_CHUNKS and dataset.id.get_num_chunks() == count)
+    is_listed_right = dataset.maxshape[1:] == shape[1:]  # HDF5 2.0 gives wrong places if a later axis can grow
+    return bool(is_slab and is_listed_right and 0 < count <= MOST_CHUNKS and dataset.id.get_num_chunks() == count)
 
 
 class ChunkBytes(Bytes):
