@@ -17,6 +17,7 @@ from test_expressions import oracle, random_term
 from test_functions import CALLS, INPUTS
 
 import tensorcli as tc
+from tensorcli.ir.temporary import Temporary
 
 NAMES = {name: getattr(tc, name) for name in dir(tc)}
 
@@ -200,6 +201,28 @@ def test_files_and_memory_are_let_go_with_their_arrays(cli):
 
     gc.collect()
     assert held() == held() == held()
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        *("sort(x, None)", "argsort(x, None)", "median(x)", "unique(x)", "sort(x, 0)", "x[x > 0.5]", "x.T @ x"),
+        *("x[permutation(len(x), seed=1)]", "mean(x, 0, by=int(x[:, 0] * 9))", "csr_pack(x).T", "cumsum(x - mean(x))"),
+    ],
+)
+@pytest.mark.parametrize("memory", ["64K", "4M"])
+def test_temporaries_go_without_the_collector(cli, rng, program, memory):
+    def temporaries():
+        return sum(type(it) is Temporary for it in gc.get_objects())
+
+    np.save("x.npy", rng.random((1500, 20)))
+    gc.disable()
+    try:
+        before = temporaries()
+        tc.save(tc.evaluate(program, x="x.npy"), "y.npz", memory=memory)
+        assert temporaries() == before
+    finally:
+        gc.enable()
 
 
 def test_long_chains_of_operations():

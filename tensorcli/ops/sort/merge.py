@@ -44,8 +44,12 @@ class ByRanks(ABC):
 
     def __init__(self, tensors: Sequence[Tensor], group: int, step: int, descending: bool) -> None:
         self.tensors, self.group, self.step, self.descending = tensors, group, step, descending
-        self.parts = [Merged(self, index, step) for index in range(len(tensors))]
         self._latest = threading.local()
+
+    @property
+    def parts(self) -> list[Merged]:
+        """They are not kept here: a cycle would hold on to the runs until the collector came."""
+        return [Merged(self, index, self.step) for index in range(len(self.tensors))]
 
     def read(self, region: Region, part: int) -> Array:
         """A task reads keys and payload one after the other, and they come from one merge."""
