@@ -163,9 +163,8 @@ class Results:
         if output.is_standard_output and format in (None, *registry.TEXT_FORMATS):
             value = self._whole_if_there(value, (beside, self._goals))
         mask, value = None if csr else value.missing, missing.as_written(value)
-        is_plain = output.is_standard_output or (
-            self._reuse and not self._goals
-        )  # or no two files' nodes would be equal
+        # With its output's name in it, no file of a batch would have the same node as another.
+        is_plain = output.is_standard_output or (self._reuse and not self._goals)
         node, tally = value.checked("" if is_plain else f" of {output}"), Tally()
         scalar = None if value.shape else InMemory(np.empty((), value.dtype))
         address, dtype = str(output), value.dtype

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Generator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import TYPE_CHECKING, Any, overload
 
 from tensorcli.core.tensor import Tensor
@@ -69,9 +69,7 @@ class Computation:
             return Computation(workspace, self._order_entries).settle(piece)
 
         if (pieces := side_by_side.chosen(wanted, self._workspace.budget)) and self._only_explains:
-            for piece in pieces:
-                with suppress(Unexplained):
-                    yield piece, self.settle(piece)
+            yield from ((piece, self.settle(piece)) for piece in pieces)
         elif pieces:
             with closing(side_by_side.outcomes(pieces, self._workspace, settle)) as outcomes:
                 yield from zip(pieces, outcomes, strict=True)

@@ -151,15 +151,24 @@ def _sum_of_squares(flat: Array) -> Any:
 
 def _products(a: Array, b: Array, errors: Array) -> Array:
     """The sums of the squares of each, and of `a * b`. An infinity or a NaN that both sides have is left out."""
+    errors = errors.reshape(a.shape)
     sums = [_sum_of_squares(np.ravel(np.abs(it) if it.dtype.kind == "c" else it, "K")) for it in (a, b, errors)]
-    is_in_range = all(1e-280 < own < 1e300 or not it.any() for own, it in zip(sums, (a, b, errors), strict=True))
-    if is_in_range and sums[0] / 16 <= sums[1] <= sums[0] * 16:  # or else this would cancel
-        return np.array([*sums, (sums[0] + sums[1] - sums[2]) / 2], np.longdouble)
-    wide = np.result_type(a, b, FLOAT64 if is_in_range else np.longdouble)
-    counts = np.isfinite(a) | ((errors := errors.reshape(a.shape)) != 0)
-    a, b, errors = a[counts].astype(wide), b[counts].astype(wide), errors[counts]
-    errors = np.where(np.isinf(errors) & np.isfinite(a) & np.isfinite(b), a - b, errors)
-    return np.array([(x.conj() * y).real.sum() for x, y in ((a, a), (b, b), (errors, errors), (a, b))], np.longdouble)
+    if all(1e-280 < own < 1e300 or not it.any() for own, it in zip(sums, (a, b, errors), strict=True)):
+        is_near = sums[0] / 16 <= sums[1] <= sums[0] * 16  # or else the shortcut would cancel
+        both = (sums[0] + sums[1] - sums[2]) / 2 if is_near else _dot(a, b, FLOAT64)
+        return np.array([*sums, both], np.longdouble)
+    if not (counts := np.isfinite(a) | (errors != 0)).all():
+        return _products(a[counts], b[counts], errors[counts])
+    if not (np.isfinite(a).all() and np.isfinite(b).all()):
+        return np.array([*sums, np.nan], np.longdouble)
+    errors = np.where(np.isinf(errors), np.subtract(a, b, dtype=np.result_type(a, b, np.longdouble)), errors)
+    return np.array([_dot(x, y, np.longdouble) for x, y in ((a, a), (b, b), (errors, errors), (a, b))])
+
+
+def _dot(a: Array, b: Array, least: Any) -> Any:
+    """Its real part, worked out in a type no narrower than `least`."""
+    conjugate = a.conj() if a.dtype.kind == "c" else a
+    return np.multiply(conjugate, b, dtype=np.result_type(a, b, least)).real.sum()
 
 
 def _compare_blocks(shape: Shape, elements: int, dtype: DType, rtol: float, atol: float, blocks: Blocks) -> Summary:

@@ -121,10 +121,8 @@ class Survey:
                 return stretched
         elif not needs.chunk_weight:
             # A block holds several uses of each element if it spans the lacking axes, or else if the argument is small.
-            first, few_bytes = (
-                next((axis for axis, length in enumerate(spanned) if length > 1), 0),
-                budget.block_bytes // 16,
-            )
+            first = next((axis for axis, length in enumerate(spanned) if length > 1), 0)
+            few_bytes = budget.block_bytes // 16
             is_shared = (
                 prod(node.shape[first:]) * needs.weight <= budget.tile_bytes or arg.size * needs.weight <= few_bytes
             )

@@ -56,20 +56,15 @@ class Gather(Operation):
         has_whole_lanes = across * max(node.shape[axis], places.size) <= budget.tile_bytes
         if needs.span[axis] > 1 and not has_whole_lanes:
             return self.of(kept("to work on whole lanes", [node], plan.has_large_room(nbytes))[0], places)
-        if (
-            places.size > 2 * node.shape[axis]
-            and nbytes <= budget.lane_bytes
-            and not is_in_memory(node)
-            and plan.has_large_room(nbytes)
-        ):
-            return self.of(kept("to pick from it in memory", [node], is_large=True)[0], places)  # blocks are then free
         is_direct = reads <= 2 or has_whole_lanes or is_in_memory(node)
-        if not is_direct and self.pattern is not Pattern.BANDED:
-            if self.pattern is Pattern.SCATTERED or places.size > 2 * node.shape[axis]:
-                if plan.has_large_room(nbytes):
-                    return self.of(kept("to pick from it in memory", [node], is_large=True)[0], places)
-                if needs.costly:
-                    return self.of(kept("to compute once what many blocks need", [node])[0], places)
+        is_awkward, repeats = not is_direct and self.pattern is not Pattern.BANDED, places.size > 2 * node.shape[axis]
+        wants_a_copy = is_awkward and (self.pattern is Pattern.SCATTERED or repeats)
+        is_small = repeats and nbytes <= budget.lane_bytes and not is_in_memory(node)  # blocks are then free
+        if (wants_a_copy or is_small) and plan.has_large_room(nbytes):
+            return self.of(kept("to pick from it in memory", [node], is_large=True)[0], places)
+        if wants_a_copy and needs.costly:
+            return self.of(kept("to compute once what many blocks need", [node])[0], places)
+        if is_awkward:
             band = max(2, needs.chunk[axis], int(BAND * budget.lane_bytes // across))
             if (
                 self.pattern is Pattern.SCATTERED
